@@ -1,0 +1,90 @@
+//! Every name that Tollgate gives a value in the store. They are a stored format: see
+//! `docs/storage.md`.
+//!
+//! A counter is `tg1:POLICY:{OWNER}:LIMIT[:VALUE…]`. Policy and limit names have no `:` or braces,
+//! and values are escaped or hashed, so two counters cannot share a name. Redis Cluster places a
+//! name by what is in the braces, which keeps a tenant's counters in one slot.
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+
+use super::credential::digest;
+use super::identity::Identity;
+use crate::policy::{Attribute, Digest, Limit, Policy};
+
+/// The format version.
+pub const PREFIX: &str = "tg1:";
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-');
+const MAX_READABLE_BYTES: usize = 64;
+
+/// The counter's name, or the attribute that it lacks.
+pub fn counter(policy: &Policy, limit: &Limit, identity: &Identity) -> Result<String, Attribute> {
+    let by_tenant = limit.is_per(Attribute::TENANT) || (identity.account.is_some() && limit.is_per(Attribute::KEY));
+    let owner = match limit.per.first() {
+        _ if by_tenant => Some(Attribute::TENANT),
+        _ if limit.is_per(Attribute::KEY) => Some(Attribute::KEY),
+        first => first.copied(),
+    };
+    let mut name = String::with_capacity(80);
+    name.extend([PREFIX, &policy.name, ":{"]);
+    match owner {
+        Some(owner) => push_attribute(&mut name, policy, identity, owner)?,
+        None => name.push('*'),
+    }
+    name.extend(["}:", &limit.name]);
+    for attribute in limit.per.iter().filter(|attribute| Some(**attribute) != owner) {
+        name.push(':');
+        push_attribute(&mut name, policy, identity, *attribute)?;
+    }
+    Ok(name)
+}
+
+/// Appends an attribute in the form that is safe in a name or a log line. The policy's own
+/// attributes are hashed, since any of them may be a secret.
+pub fn push_attribute(
+    out: &mut String,
+    policy: &Policy,
+    identity: &Identity,
+    attribute: Attribute,
+) -> Result<(), Attribute> {
+    let is_readable = attribute.is_from_directory() || attribute == Attribute::ADDRESS;
+    match (identity.text(attribute), identity.key) {
+        (Some(value), _) if is_readable && value.len() <= MAX_READABLE_BYTES => {
+            out.extend(percent_encode(value, ESCAPED))
+        }
+        (Some(value), _) => push_digest(out, &digest(value)),
+        (None, Some(key)) if attribute == Attribute::KEY && policy.directory.is_none() => push_digest(out, &key),
+        (None, _) => return Err(attribute),
+    }
+    Ok(())
+}
+
+/// The first 128 bits, which no one can make collide.
+fn push_digest(out: &mut String, digest: &Digest) {
+    out.push('#');
+    BASE64_URL_SAFE_NO_PAD.encode_string(digest.split_at(16).0, out);
+}
+
+pub fn history(counter: &str) -> String {
+    [counter, "/h"].concat()
+}
+
+pub fn key_record(policy: &str, digest: &Digest) -> String {
+    [PREFIX, policy, ":key:", &hex::encode(digest)].concat()
+}
+
+pub fn tenant_record(policy: &str, tenant: &str) -> String {
+    [PREFIX, policy, ":tenant:", tenant].concat()
+}
+
+/// The set of a tenant's key digests, which spares the command-line tool a scan.
+pub fn key_index(policy: &str, tenant: &str) -> String {
+    [PREFIX, policy, ":keys:", tenant].concat()
+}
+
+/// The set of all tenants.
+pub fn tenant_index(policy: &str) -> String {
+    [PREFIX, policy, ":tenants"].concat()
+}

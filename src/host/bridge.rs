@@ -1,0 +1,51 @@
+//! The module as a network filter in front of `redis_proxy`.
+//!
+//! It keeps partial data to itself, replaces Envoy's buffer whole, and always continues.
+
+use proxy_wasm::hostcalls;
+use proxy_wasm::traits::{Context, StreamContext};
+use proxy_wasm::types::{Action, BufferType};
+
+use super::envoy;
+use crate::store::redis::framing::{Broken, Framing};
+
+type Translate = fn(&mut Framing, &[u8]) -> Result<Vec<u8>, Broken>;
+
+/// `None` once the connection is broken.
+pub struct Bridge(Option<Framing>);
+
+impl Bridge {
+    pub fn new() -> Self {
+        Self(Some(Framing::default()))
+    }
+
+    fn pass(&mut self, buffer: BufferType, size: usize, translate: Translate) -> Action {
+        if size == 0 {
+            return Action::Continue;
+        }
+        let output = match self.0.as_mut().map(|framing| translate(framing, &envoy::buffer(buffer, size))) {
+            Some(Ok(output)) => output,
+            Some(Err(Broken(reason))) => {
+                log::warn!("tollgate bridge closes a connection: {reason}");
+                self.0 = None;
+                self.close_downstream();
+                Vec::new()
+            }
+            None => Vec::new(),
+        };
+        let _ = hostcalls::set_buffer(buffer, 0, size, &output);
+        Action::Continue
+    }
+}
+
+impl Context for Bridge {}
+
+impl StreamContext for Bridge {
+    fn on_downstream_data(&mut self, size: usize, _: bool) -> Action {
+        self.pass(BufferType::DownstreamData, size, Framing::unwrap_request)
+    }
+
+    fn on_upstream_data(&mut self, size: usize, _: bool) -> Action {
+        self.pass(BufferType::UpstreamData, size, Framing::wrap_replies)
+    }
+}

@@ -1,0 +1,144 @@
+//! Envoy stats, and the log of store failures.
+//!
+//! Stats have no labels, so labels are spelled into the name the way Istio does it, and Envoy's
+//! `stats_tags` take them out again. Counts gather here and go to Envoy on the tick, which spares
+//! each request the host calls.
+
+use std::time::{Duration, Instant};
+
+use proxy_wasm::hostcalls;
+use proxy_wasm::types::MetricType;
+
+use crate::policy::{Code, Limit, Policy};
+use crate::store::redis::Answer;
+use crate::store::{Cause, Failure, Ruling, Standing};
+
+/// The least time between two log lines about one cause, in one worker.
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
+const OUTCOMES: [&str; 4] = ["allowed", "refused", "shadow_refused", "attribute_missing"];
+
+pub struct Metrics {
+    policy: String,
+    fails_open: bool,
+    /// Each counter's id and what it has gathered: by limit and outcome, then the rest.
+    counters: Vec<(Option<u32>, i64)>,
+    /// The counters that have gathered something.
+    dirty: Vec<usize>,
+    first_reply: usize,
+    first_failure: usize,
+    calls: usize,
+    batch_size: Option<u32>,
+    latency: Option<u32>,
+    logged_at: [Option<Instant>; Cause::ALL.len()],
+}
+
+impl Metrics {
+    pub fn new(policy: &Policy) -> Self {
+        let define = |kind, name: &str, labels: &[(&str, &str)]| {
+            let labels = [("policy", policy.name.as_str())].into_iter().chain(labels.iter().copied());
+            let labels: String = labels.map(|(label, value)| format!("{label}=.={value};.;")).collect();
+            hostcalls::define_metric(kind, &format!("{labels}tollgate_{name}")).ok()
+        };
+        let counter = |name, labels: &[(&str, &str)]| (define(MetricType::Counter, name, labels), 0);
+        let mut counters = Vec::new();
+        for limit in &policy.limits {
+            counters.extend(
+                OUTCOMES.map(|outcome| counter("decisions_total", &[("limit", &limit.name), ("outcome", outcome)])),
+            );
+        }
+        let first_reply = counters.len();
+        counters.extend(Code::ALL.map(|code| counter("replies_total", &[("error", code.name())])));
+        let first_failure = counters.len();
+        counters.extend(Cause::ALL.map(|cause| counter("store_failures_total", &[("cause", cause.name())])));
+        let calls = counters.len();
+        counters.push(counter("store_calls_total", &[]));
+        Self {
+            policy: policy.name.clone(),
+            fails_open: policy.fails_open,
+            counters,
+            dirty: Vec::new(),
+            first_reply,
+            first_failure,
+            calls,
+            batch_size: define(MetricType::Histogram, "store_batch_size", &[]),
+            latency: define(MetricType::Histogram, "store_latency_microseconds", &[]),
+            logged_at: Default::default(),
+        }
+    }
+
+    pub fn count_decision(&mut self, standing: &Standing) {
+        let outcome = match standing.ruling {
+            Ruling::Fits => 0,
+            _ if standing.limit.shadow => 2,
+            _ => 1,
+        };
+        self.count(standing.limit.position * OUTCOMES.len() + outcome);
+    }
+
+    pub fn count_missing_attribute(&mut self, limit: &Limit) {
+        self.count(limit.position * OUTCOMES.len() + 3);
+    }
+
+    pub fn count_reply(&mut self, code: Code) {
+        self.count(self.first_reply + code as usize);
+    }
+
+    pub fn count_failure_in(&mut self, answer: &Answer) {
+        let failure = match answer {
+            Answer::Verdict(verdict) => verdict.failure.as_ref(),
+            Answer::Account(lookup) => lookup.as_ref().err(),
+        };
+        failure.into_iter().for_each(|failure| self.count_failure(failure));
+    }
+
+    pub fn count_failure(&mut self, failure: &Failure) {
+        self.count(self.first_failure + failure.cause as usize);
+        let now = Instant::now();
+        let logged_at = self.logged_at.get_mut(failure.cause as usize);
+        if let Some(logged_at) = logged_at.filter(|at| at.is_none_or(|at| now.duration_since(at) >= LOG_INTERVAL)) {
+            *logged_at = Some(now);
+            let effect = if self.fails_open { "; requests pass uncounted, as on_store_failure is allow" } else { "" };
+            log::error!("tollgate policy {}: store failure [{}]: {failure}{effect}", self.policy, failure.cause.name());
+        }
+    }
+
+    /// A call with no jobs is a probe, and no batch.
+    pub fn count_call(&mut self, jobs: usize) {
+        self.count(self.calls);
+        record(self.batch_size.filter(|_| jobs > 0), jobs as u64);
+    }
+
+    pub fn record_latency(&self, latency: Duration) {
+        record(self.latency, latency.as_micros() as u64);
+    }
+
+    pub fn flush(&mut self) {
+        for position in self.dirty.drain(..) {
+            if let Some((Some(id), gathered)) = self.counters.get_mut(position) {
+                let _ = hostcalls::increment_metric(*id, std::mem::take(gathered));
+            }
+        }
+    }
+
+    fn count(&mut self, position: usize) {
+        if let Some((_, gathered)) = self.counters.get_mut(position) {
+            if *gathered == 0 {
+                self.dirty.push(position);
+            }
+            *gathered += 1;
+        }
+    }
+}
+
+/// A replaced policy's last counts would otherwise be lost.
+impl Drop for Metrics {
+    fn drop(&mut self) {
+        self.flush();
+    }
+}
+
+fn record(histogram: Option<u32>, value: u64) {
+    if let Some(id) = histogram {
+        let _ = hostcalls::record_metric(id, value);
+    }
+}

@@ -1,0 +1,55 @@
+use serde_json::json;
+
+use super::*;
+use crate::testing::{START, bill, policy, test};
+
+fn charges(key: &str, second_mode: &str) -> Vec<Charge> {
+    let limits = json!([
+        {"name": "a", "per": ["key"], "limit": 2, "window": "1m", "mode": second_mode},
+        {"name": "b", "per": ["key"], "limit": 2, "window": "1m"},
+    ]);
+    bill(&policy(json!({"limits": limits})), "GET /", &[("authorization", key)]).unwrap().upfront
+}
+
+fn store(max_counters: u64) -> LocalStore<Memory> {
+    LocalStore::open(Memory { now: START, ..Memory::default() }, "p", max_counters, [7; 16])
+}
+
+#[test]
+fn a_full_store_fails_newcomers_whole_and_forgets_no_one() {
+    let mut store = store(5);
+    for key in ["k1", "k2"] {
+        assert!(store.charge(&charges(key, "enforce")).failure.is_none());
+    }
+    let verdict = store.charge(&charges("k3", "enforce"));
+    assert!(verdict.undecided);
+    assert_eq!(verdict.failure.unwrap().cause, Cause::Full);
+    assert_eq!(store.charge(&charges("k1", "enforce")).standings[0].remaining, 0);
+    // The last place goes to the enforced limit, which the failed request did not charge.
+    let verdict = store.charge(&charges("k3", "shadow"));
+    assert!(!verdict.undecided);
+    assert_eq!(verdict.standings.iter().map(|standing| standing.remaining).collect::<Vec<_>>(), [1]);
+}
+
+#[test]
+fn expired_counters_make_room_and_names_stay_bounded() {
+    let mut store = store(100);
+    for minute in 0..20 {
+        store.data.now = START + minute * 60_000;
+        for key in 0..50 {
+            assert!(store.charge(&charges(&format!("{minute}-{key}"), "enforce")).failure.is_none());
+        }
+        assert!(store.charge(&charges("one-more", "enforce")).undecided);
+    }
+    assert!(store.data.values.len() <= SWEEP_PAGES as usize + 1);
+}
+
+#[test]
+fn a_dead_holder_s_lock_is_taken_over_and_reopening_keeps_the_counts() {
+    let mut store = store(10);
+    store.charge(&charges("k", "enforce"));
+    Header::lock(&mut store.data, &store.name).unwrap();
+    store.data.now += 1001;
+    let mut reopened = LocalStore::open(store.data, "p", 1_000_000, [9; 16]);
+    assert_eq!(reopened.charge(&charges("k", "enforce")).standings[0].remaining, 0);
+}

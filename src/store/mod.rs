@@ -1,0 +1,9 @@
+//! From charges to verdicts: in Redis, or in Envoy's shared data.
+
+mod failure;
+pub mod local;
+pub mod redis;
+mod verdict;
+
+pub use failure::{Cause, Failure};
+pub use verdict::{Reading, Ruling, Standing, Verdict, admits, apply};

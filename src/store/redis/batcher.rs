@@ -1,0 +1,311 @@
+//! Gathers jobs into callouts, and sees that each job finishes once, by its deadline.
+//!
+//! A callout costs Envoy more than a proxied request, so all that has gathered goes in one. A job
+//! is sent again only when Redis has said that it did not run: a silence may hide a charge.
+
+use std::collections::VecDeque;
+
+use super::batch::{Batch, Done, Fate, Job, Work};
+use super::health::{Breaker, StoreClock};
+use super::resp::{self, Reply};
+use super::shards::{self, ShardMap};
+use crate::limit::{Millis, SECOND};
+use crate::policy::RedisSettings;
+use crate::store::{Cause, Failure};
+
+/// Jobs that one worker holds, queued or in flight.
+pub const MAX_WAITING: usize = 16_384;
+/// A batch closes once it names this many counters, which bounds how long a script holds Redis.
+const MAX_BATCH_NAMES: usize = 512;
+const MAX_CALLS_PER_SHARD: usize = 2;
+const MAX_RESENDS: u8 = 4;
+const RECONNECT_INTERVAL: Millis = 2 * SECOND;
+
+/// An HTTP call for the host to make.
+pub struct Callout {
+    pub id: u64,
+    pub body: Vec<u8>,
+    pub commands: usize,
+    pub jobs: usize,
+    pub timeout: Millis,
+}
+
+pub(super) struct Batcher<T> {
+    timeout: Millis,
+    /// `None` for one primary.
+    shard_map: Option<ShardMap>,
+    shards: Vec<Shard<T>>,
+    flights: Vec<Flight<T>>,
+    /// Jobs to queue again at the next tick.
+    parked: Vec<Job<T>>,
+    finished: VecDeque<(T, Result<Done, Failure>)>,
+    waiting: usize,
+    last_id: u64,
+    must_reconnect: bool,
+    may_reconnect_at: Millis,
+}
+
+struct Shard<T> {
+    queue: VecDeque<Job<T>>,
+    calls: usize,
+    clock: StoreClock,
+    breaker: Breaker,
+}
+
+struct Flight<T> {
+    id: u64,
+    sent_at: Millis,
+    deadline: Millis,
+    purpose: Purpose<T>,
+}
+
+enum Purpose<T> {
+    Jobs { shard: usize, batch: Batch<T> },
+    Probe { shard: usize },
+    ShardMap,
+    Reconnect,
+}
+
+/// How often the host must call `tick`.
+pub fn tick_period(timeout: Millis) -> Millis {
+    (timeout / 10).clamp(2, 50)
+}
+
+impl<T> Batcher<T> {
+    pub fn new(settings: &RedisSettings) -> Self {
+        Self {
+            timeout: settings.timeout,
+            shard_map: settings.sharded.then(ShardMap::default),
+            shards: Vec::new(),
+            flights: Vec::new(),
+            parked: Vec::new(),
+            finished: VecDeque::new(),
+            waiting: 0,
+            last_id: 0,
+            must_reconnect: false,
+            may_reconnect_at: 0,
+        }
+    }
+
+    pub fn slot_of(&self, name: &str) -> u16 {
+        if self.shard_map.is_some() { shards::slot(name) } else { 0 }
+    }
+
+    pub fn submit(&mut self, owner: T, work: Work, slot: u16, deadline: Millis) {
+        let job = Job { owner, work, slot, deadline, resends: 0, needs_source: false };
+        self.waiting += 1;
+        match self.waiting > MAX_WAITING {
+            true => self.finish(job, Err(Cause::Overloaded.into())),
+            false => self.enqueue(job, VecDeque::push_back),
+        }
+    }
+
+    pub fn next_finished(&mut self) -> Option<(T, Result<Done, Failure>)> {
+        self.finished.pop_front()
+    }
+
+    pub fn can_send(&self) -> bool {
+        self.shards.iter().any(Shard::can_send)
+    }
+
+    pub fn next_callout(&mut self, now: Millis) -> Option<Callout> {
+        let mut body = Vec::new();
+        let mut deadline = now + self.timeout;
+        let (mut commands, mut job_count) = (1, 0);
+        let purpose = if let Some(purpose) = self.write_housekeeping(now, &mut body) {
+            purpose
+        } else {
+            let (shard, jobs) = self.take_jobs(now)?;
+            deadline = jobs.iter().map(|job| job.deadline).min()?;
+            let store_deadline = self.shards.get(shard)?.clock.translate(deadline - self.margin());
+            job_count = jobs.len();
+            body.reserve(256 * job_count);
+            let batch = Batch::write(jobs, store_deadline, self.shard_map.is_some(), &mut body);
+            commands = batch.command_count();
+            Purpose::Jobs { shard, batch }
+        };
+        if let Purpose::Jobs { shard, .. } | Purpose::Probe { shard } = purpose {
+            self.shards.get_mut(shard)?.calls += 1;
+        }
+        self.last_id += 1;
+        self.flights.push(Flight { id: self.last_id, sent_at: now, deadline, purpose });
+        Some(Callout { id: self.last_id, body, commands, jobs: job_count, timeout: deadline - now })
+    }
+
+    /// Takes a callout's response. One that `tick` has given up on is ignored.
+    pub fn receive(&mut self, id: u64, replies: Result<&[u8], Failure>, now: Millis) {
+        let Some(position) = self.flights.iter().position(|flight| flight.id == id) else { return };
+        let flight = self.flights.swap_remove(position);
+        let first = replies.as_ref().ok().and_then(|bytes| resp::read(bytes).ok()).map(|(reply, _)| reply);
+        let is_from_redis = first.is_some_and(|reply| match reply {
+            Reply::Error(error) => Failure::from_redis(error).cause != Cause::Unreachable,
+            _ => true,
+        });
+        match flight.purpose {
+            Purpose::Jobs { shard, batch } => self.receive_batch(shard, batch, replies, flight.sent_at, now),
+            Purpose::Probe { shard } => self.end_call(shard, is_from_redis),
+            Purpose::ShardMap => self.receive_shard_map(first, now),
+            Purpose::Reconnect => {
+                if let Some(Reply::Error(error)) = first.filter(|_| is_from_redis) {
+                    let error = Failure::from_redis(error);
+                    log::warn!("tollgate cannot leave a replica; redis_proxy and the ACL must allow XREAD: {error}");
+                }
+            }
+        }
+    }
+
+    /// The watchdog: fails what would be overdue by the next tick.
+    pub fn tick(&mut self, now: Millis) {
+        let period = tick_period(self.timeout);
+        // Envoy ends a callout at its timeout, so this catches only one whose end we never hear of.
+        let lost: Vec<_> =
+            self.flights.iter().filter(|flight| now >= flight.deadline + period).map(|flight| flight.id).collect();
+        for id in lost {
+            self.receive(id, Err(Cause::Timeout.into()), now);
+        }
+        for job in std::mem::take(&mut self.parked).into_iter().rev() {
+            match job.deadline <= now + period + self.margin() {
+                true => self.finish(job, Err(Cause::NotReady.into())),
+                false => self.enqueue(job, VecDeque::push_front),
+            }
+        }
+        for shard in 0..self.shards.len() {
+            self.fail_queued(shard, Cause::Timeout, |job| job.deadline <= now + period);
+        }
+    }
+
+    /// The part of the timeout that is kept for the reply's way back.
+    fn margin(&self) -> Millis {
+        self.timeout / 10
+    }
+
+    fn enqueue(&mut self, job: Job<T>, push: fn(&mut VecDeque<Job<T>>, Job<T>)) {
+        let number = self.shard_map.as_ref().map_or(0, |map| map.shard_of(job.slot));
+        if self.shards.len() <= number {
+            self.shards.resize_with(number + 1, Shard::new);
+        }
+        match self.shards.get_mut(number) {
+            Some(shard) if !shard.breaker.is_open() => push(&mut shard.queue, job),
+            shard => {
+                shard.into_iter().for_each(|shard| shard.breaker.aim_probe_at(job.work.first_name()));
+                self.finish(job, Err(Cause::CircuitOpen.into()));
+            }
+        }
+    }
+
+    fn finish(&mut self, job: Job<T>, result: Result<Done, Failure>) {
+        self.waiting -= 1;
+        self.finished.push_back((job.owner, result));
+    }
+
+    fn fail_queued(&mut self, shard: usize, cause: Cause, is_doomed: impl Fn(&Job<T>) -> bool) {
+        let Some(shard) = self.shards.get_mut(shard).filter(|shard| shard.queue.iter().any(&is_doomed)) else { return };
+        let doomed: VecDeque<_>;
+        (doomed, shard.queue) = shard.queue.drain(..).partition(is_doomed);
+        doomed.into_iter().for_each(|job| self.finish(job, Err(cause.into())));
+    }
+
+    /// The next batch of a shard that has room for a call.
+    fn take_jobs(&mut self, now: Millis) -> Option<(usize, Vec<Job<T>>)> {
+        loop {
+            let number = self.shards.iter().position(Shard::can_send)?;
+            let (hopeless, spread) = (now + self.margin(), self.timeout / 4);
+            let queue = &mut self.shards.get_mut(number)?.queue;
+            let first = queue.pop_front()?;
+            if first.deadline <= hopeless {
+                self.finish(first, Err(Cause::Timeout.into()));
+                continue;
+            }
+            // A call lives only as long as its most urgent job, so it takes jobs of a like age.
+            let alike = first.deadline.saturating_sub(spread).max(hopeless + 1)..=first.deadline + spread;
+            let mut names = first.work.name_count();
+            let mut jobs = Vec::with_capacity(queue.len().min(MAX_BATCH_NAMES) + 1);
+            jobs.push(first);
+            while names < MAX_BATCH_NAMES && queue.front().is_some_and(|job| alike.contains(&job.deadline)) {
+                let job = queue.pop_front()?;
+                names += job.work.name_count();
+                jobs.push(job);
+            }
+            return Some((number, jobs));
+        }
+    }
+
+    /// A call that serves no request, if one is due.
+    fn write_housekeeping(&mut self, now: Millis, out: &mut Vec<u8>) -> Option<Purpose<T>> {
+        if std::mem::take(&mut self.must_reconnect) && now >= self.may_reconnect_at {
+            // redis_proxy keeps its connection to a demoted primary for ever, and drops one only
+            // when a command times out. This read never returns.
+            self.may_reconnect_at = now + RECONNECT_INTERVAL;
+            resp::write_command(out, &["XREAD", "BLOCK", "0", "STREAMS", "tg1:never", "$"]);
+            return Some(Purpose::Reconnect);
+        }
+        let is_in_use = self.waiting > 0 || self.shards.iter().any(|shard| shard.breaker.is_open());
+        if let Some(map) = self.shard_map.as_mut().filter(|map| is_in_use && map.is_stale(now)) {
+            map.write_question(now, out);
+            return Some(Purpose::ShardMap);
+        }
+        let mut silent =
+            self.shards.iter_mut().enumerate().filter(|(_, shard)| shard.breaker.is_open() && shard.calls == 0);
+        let (shard, name) = silent.find_map(|(number, shard)| Some((number, shard.breaker.take_probe(now)?)))?;
+        resp::write_command(out, &["GET", name]);
+        Some(Purpose::Probe { shard })
+    }
+
+    fn receive_batch(
+        &mut self,
+        shard: usize,
+        batch: Batch<T>,
+        replies: Result<&[u8], Failure>,
+        sent_at: Millis,
+        now: Millis,
+    ) {
+        self.shards.get_mut(shard).into_iter().for_each(|shard| shard.breaker.aim_probe_at(batch.first_name()));
+        let mut resent = Vec::new();
+        let signs = batch.read(replies, |job, fate| match fate {
+            Fate::Finished(result) => self.finish(job, result),
+            Fate::Resend(failure) if job.resends >= MAX_RESENDS => self.finish(job, Err(failure)),
+            Fate::Resend(_) => resent.push(Job { resends: job.resends + 1, ..job }),
+            Fate::ResendLater => self.parked.push(job),
+        });
+        if let (Some(shard), Some(clock)) = (self.shards.get_mut(shard), signs.clock) {
+            shard.clock.observe(clock, sent_at, now);
+        }
+        self.must_reconnect |= signs.is_replica && self.shard_map.is_none();
+        self.end_call(shard, signs.answered);
+        resent.into_iter().rev().for_each(|job| self.enqueue(job, VecDeque::push_front));
+    }
+
+    fn receive_shard_map(&mut self, reply: Option<Reply>, now: Millis) {
+        let Some(map) = &mut self.shard_map else { return };
+        match reply {
+            Some(Reply::Bulk(answer)) => map.read_answer(answer, now),
+            Some(Reply::Error(error)) => {
+                let error = Failure::from_redis(error);
+                if matches!(error.cause, Cause::Script | Cause::Auth) {
+                    map.refused(now);
+                    log::warn!("tollgate cannot read CLUSTER SLOTS, so a slow shard will delay the others: {error}");
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn end_call(&mut self, number: usize, answered: bool) {
+        let Some(shard) = self.shards.get_mut(number) else { return };
+        shard.calls -= 1;
+        shard.breaker.record(answered);
+        if shard.breaker.is_open() {
+            self.fail_queued(number, Cause::CircuitOpen, |_| true);
+        }
+    }
+}
+
+impl<T> Shard<T> {
+    fn new() -> Self {
+        Self { queue: VecDeque::new(), calls: 0, clock: StoreClock::default(), breaker: Breaker::default() }
+    }
+
+    fn can_send(&self) -> bool {
+        !self.queue.is_empty() && self.calls < MAX_CALLS_PER_SHARD
+    }
+}
