@@ -1,0 +1,99 @@
+//! The `tollgate` command. It shares the filter's loader, classifier and arithmetic.
+
+mod check;
+mod directory;
+mod explain;
+mod input;
+mod output;
+mod policy_file;
+mod redis_link;
+mod render;
+mod replay;
+mod selection;
+mod usage;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use output::Output;
+
+/// Check, deploy and operate Tollgate rate-limit policies.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Examples:
+  tollgate check policy.yaml
+  tollgate render envoy policy.yaml --upstream 127.0.0.1:8080 --redis redis://127.0.0.1 > envoy.yaml
+  export TOLLGATE_POLICY=policy.yaml TOLLGATE_REDIS=redis://127.0.0.1
+  tollgate keys put --tenant acme --key crm-sync < secret.txt
+  tollgate usage --tenant acme"
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Validate a policy, and warn of what will not do what it seems to
+    Check(check::Check),
+    /// Show which limits apply to a request, and why the others do not
+    Explain(explain::Explain),
+    /// Write the Envoy or Istio configuration for a policy
+    #[command(subcommand)]
+    Render(render::Render),
+    /// Print the policy's JSON Schema, for editors
+    #[command(after_help = "Example:\n  tollgate schema > tollgate.schema.json")]
+    Schema,
+    /// Manage the keys in the Redis directory
+    #[command(subcommand)]
+    Keys(directory::Keys),
+    /// Manage the tenants in the Redis directory
+    #[command(subcommand)]
+    Tenants(directory::Tenants),
+    /// Show what a tenant or a key has used, without charging it
+    Usage(usage::Usage),
+    /// Clear a key's or a tenant's counters
+    Reset(usage::Reset),
+    /// Run an access log through a policy, and report who would have been refused
+    Replay(replay::Replay),
+    /// Print completions for a shell
+    #[command(after_help = "Example:\n  source <(tollgate completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+fn main() -> ExitCode {
+    let Arguments { command, json } = Arguments::parse();
+    let output = Output { json };
+    let Err(error) = run(command, output) else { return ExitCode::SUCCESS };
+    // A reader such as `head` has seen enough.
+    if !error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+        output.error(&error);
+    }
+    ExitCode::FAILURE
+}
+
+fn run(command: Command, output: Output) -> Result<()> {
+    match command {
+        Command::Check(command) => command.run(output),
+        Command::Explain(command) => command.run(output),
+        Command::Render(command) => command.run(output),
+        Command::Schema => Ok(std::io::stdout().write_all(include_bytes!("schema.json"))?),
+        Command::Keys(command) => command.run(output),
+        Command::Tenants(command) => command.run(output),
+        Command::Usage(command) => command.run(output),
+        Command::Reset(command) => command.run(output),
+        Command::Replay(command) => command.run(output),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "tollgate", &mut script);
+            Ok(std::io::stdout().write_all(&script)?)
+        }
+    }
+}

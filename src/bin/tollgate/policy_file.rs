@@ -1,0 +1,142 @@
+//! A policy in a YAML or JSON file, with line numbers for its problems.
+
+use std::fmt;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use serde::Serialize;
+use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+use serde_saphyr::Spanned;
+use tollgate::policy::{MAX_POLICY_BYTES, Policy, Problem, Step, check_size};
+
+use crate::input;
+
+/// YAML takes more room than the JSON that the module is given.
+const MAX_FILE_BYTES: usize = 2 * MAX_POLICY_BYTES;
+
+pub struct PolicyFile {
+    pub policy: Policy,
+    pub document: Value,
+    path: PathBuf,
+    text: String,
+}
+
+/// A problem, and where it is.
+#[derive(Debug, Serialize)]
+pub struct Located {
+    file: String,
+    line: Option<u64>,
+    field: String,
+    message: String,
+}
+
+impl PolicyFile {
+    pub fn load(path: &Path) -> Result<Self> {
+        let mut text = String::new();
+        let read = input::open(path)?.take(MAX_FILE_BYTES as u64 + 1).read_to_string(&mut text);
+        read.with_context(|| format!("cannot read {} as UTF-8 text", path.display()))?;
+        let locate = |problem| anyhow!(Located::new(path, &text, problem));
+        if text.len() > MAX_FILE_BYTES {
+            check_size(text.len()).map_err(locate)?;
+        }
+        let document: Value = serde_saphyr::from_str_with_options(&text, options()).map_err(|error| Located {
+            file: path.display().to_string(),
+            line: error.location().map(|location| location.line()),
+            field: String::new(),
+            message: error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
+        })?;
+        check_size(document.to_string().len()).map_err(locate)?;
+        let policy = Policy::from_value(&document).map_err(locate)?;
+        Ok(Self { policy, document, path: path.into(), text })
+    }
+
+    /// A policy that names no store is local too, but `render --redis` moves it to Redis.
+    pub fn insists_on_local_store(&self) -> bool {
+        self.document["store"].get("local").is_some()
+    }
+
+    pub fn locate(&self, problem: Problem) -> Located {
+        Located::new(&self.path, &self.text, problem)
+    }
+}
+
+fn options() -> serde_saphyr::Options {
+    serde_saphyr::options! {
+        // A snippet could show a secret that was pasted by mistake.
+        with_snippet: false,
+        // `no` is a plan or a country, and `007` a tenant.
+        strict_booleans: true,
+        leading_zero_numbers_as_strings: true,
+        budget: serde_saphyr::budget! { max_nodes: MAX_FILE_BYTES, max_events: MAX_FILE_BYTES },
+    }
+}
+
+impl Located {
+    fn new(path: &Path, text: &str, problem: Problem) -> Self {
+        let steps = problem.path.0.as_slice();
+        // A missing field has no line, so its parent's stands in.
+        let line = (1..=steps.len()).rev().find_map(|depth| {
+            let find = |yaml: serde_saphyr::Deserializer<'_, '_>| LineOf(&steps[..depth]).deserialize(yaml);
+            serde_saphyr::with_deserializer_from_str_with_options(text, options(), find).ok().flatten()
+        });
+        Self { file: path.display().to_string(), line, field: problem.path.to_string(), message: problem.cause }
+    }
+}
+
+impl fmt::Display for Located {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        let field = if self.field.is_empty() { String::new() } else { format!("{}: ", self.field) };
+        write!(out, "{}{line}: {field}{}", self.file, self.message)
+    }
+}
+
+impl std::error::Error for Located {}
+
+/// Walks a document down a path of at least one step, and finds the line where it ends.
+struct LineOf<'a>(&'a [Step]);
+
+impl<'de> DeserializeSeed<'de> for LineOf<'_> {
+    type Value = Option<u64>;
+
+    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<Self::Value, D::Error> {
+        input.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for LineOf<'_> {
+    type Value = Option<u64>;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("an object or a list")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut input: A) -> Result<Self::Value, A::Error> {
+        let [Step::Field(wanted), rest @ ..] = self.0 else { return Err(A::Error::custom("no such field")) };
+        let mut line = None;
+        while let Some(name) = input.next_key::<Spanned<String>>()? {
+            if name.value == *wanted && !rest.is_empty() {
+                line = input.next_value_seed(LineOf(rest))?;
+                continue;
+            }
+            line = line.or((name.value == *wanted).then(|| name.referenced.line()));
+            input.next_value::<IgnoredAny>()?;
+        }
+        Ok(line)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut input: A) -> Result<Self::Value, A::Error> {
+        let [Step::Index(wanted), rest @ ..] = self.0 else { return Err(A::Error::custom("no such item")) };
+        for _ in 0..*wanted {
+            input.next_element::<IgnoredAny>()?;
+        }
+        let line = match rest {
+            [] => input.next_element::<Spanned<IgnoredAny>>()?.map(|item| item.referenced.line()),
+            _ => input.next_element_seed(LineOf(rest))?.flatten(),
+        };
+        while input.next_element::<IgnoredAny>()?.is_some() {}
+        Ok(line)
+    }
+}

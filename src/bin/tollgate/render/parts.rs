@@ -1,0 +1,56 @@
+//! Small pieces of Envoy configuration that several others are made of.
+
+use std::net::IpAddr;
+
+use serde_json::{Value, json};
+
+/// The labels that the module spells into its stats' names.
+pub const STAT_LABELS: [&str; 5] = ["policy", "limit", "outcome", "error", "cause"];
+
+/// An extension's settings, with their type first.
+pub fn typed(type_name: &str, settings: Value) -> Value {
+    merged(json!({"@type": format!("type.googleapis.com/{type_name}")}), settings)
+}
+
+pub fn extension(name: &str, type_name: &str, settings: Value) -> Value {
+    json!({"name": name, "typed_config": typed(type_name, settings)})
+}
+
+pub fn merged(mut object: Value, more: Value) -> Value {
+    if let (Value::Object(fields), Value::Object(more)) = (&mut object, more) {
+        fields.extend(more);
+    }
+    object
+}
+
+/// The module with one configuration. Each name has a VM of its own.
+pub fn plugin(name: &str, code: Value, configuration: String) -> Value {
+    json!({"config": {
+        "name": name,
+        "failure_policy": "FAIL_RELOAD",
+        "vm_config": {"vm_id": name, "runtime": "envoy.wasm.runtime.v8", "code": code},
+        "configuration": typed("google.protobuf.StringValue", json!({"value": configuration})),
+    }})
+}
+
+pub fn socket(host: &str, port: u16) -> Value {
+    json!({"socket_address": {"address": host, "port_value": port}})
+}
+
+pub fn cluster(name: &str, settings: Value, addresses: impl IntoIterator<Item = Value>) -> Value {
+    let endpoints: Vec<_> = addresses.into_iter().map(|address| json!({"endpoint": {"address": address}})).collect();
+    let assignment = json!({"load_assignment": {"cluster_name": name, "endpoints": [{"lb_endpoints": endpoints}]}});
+    merged(merged(json!({"name": name}), settings), assignment)
+}
+
+/// How a cluster finds `host`.
+pub fn discovery(host: &str) -> Value {
+    match host.parse::<IpAddr>() {
+        Ok(_) => json!({"type": "STATIC"}),
+        Err(_) => json!({"type": "STRICT_DNS", "dns_lookup_family": "V4_PREFERRED"}),
+    }
+}
+
+pub fn seconds(millis: u64) -> String {
+    format!("{}s", millis as f64 / 1000.0)
+}
