@@ -1,0 +1,133 @@
+"""`make run`: Envoy with a shipped policy, a sample upstream and, if asked for, a Redis."""
+
+import argparse
+import json
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from tools import ROOT, find
+
+HOST = "127.0.0.1"
+POLICIES = ROOT / "envoy" / "policies"
+
+
+class SampleApi(BaseHTTPRequestHandler):
+    """Answers every request with its method and path."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def answer(self) -> None:
+        self.rfile.read(int(self.headers.get("content-length", 0)))
+        self.close_connection = "transfer-encoding" in self.headers
+        path = self.path.partition("?")[0]
+        body = json.dumps({"ok": True, "method": self.command, "path": path}).encode() + b"\n"
+        self.send_response(200)
+        self.send_header("content-type", "application/json")
+        self.send_header("content-length", str(len(body)))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    do_GET = do_HEAD = do_OPTIONS = do_POST = do_PUT = do_PATCH = do_DELETE = answer
+
+    def log_message(self, *_: object) -> None:
+        """Envoy's access log is the one to read."""
+
+
+class SampleServer(ThreadingHTTPServer):
+    request_queue_size = 1024
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
+def free_port() -> int:
+    with socket.create_server((HOST, 0)) as server:
+        return int(server.getsockname()[1])
+
+
+def start(stack: ExitStack, port: int, *command: str) -> "subprocess.Popen[bytes]":
+    """Starts a server that ends with `stack`, and waits until it listens."""
+    server = stack.enter_context(subprocess.Popen(command))
+    stack.callback(server.wait)
+    stack.callback(server.kill)
+    give_up_at = time.monotonic() + 60
+    while not is_listening(port):
+        if server.poll() is not None or time.monotonic() > give_up_at:
+            sys.exit(f"{command[0]} did not start.")
+        time.sleep(0.05)
+    return server
+
+
+def serve(stack: ExitStack, policy: Path, store: str, port: int) -> int:
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    upstream = stack.enter_context(SampleServer((HOST, 0), SampleApi))
+    threading.Thread(target=upstream.serve_forever, daemon=True).start()
+    tollgate, admin = ROOT / "target" / "debug" / "tollgate", free_port()
+    redis_url = ""
+    if store == "redis":
+        redis_port = free_port()
+        settings = ["--bind", HOST, "--port", str(redis_port), "--dir", str(folder), "--save", ""]
+        start(stack, redis_port, find("redis-server"), *settings, "--logfile", "redis.log")
+        redis_url = f"redis://{HOST}:{redis_port}"
+
+    options = {
+        "listen": f"{HOST}:{port}",
+        "admin": f"{HOST}:{admin}",
+        "upstream": f"{HOST}:{upstream.server_port}",
+        "wasm": ROOT / "target" / "wasm32-wasip1" / "release" / "tollgate.wasm",
+        "redis": redis_url,
+    }
+    config = folder / "envoy.yaml"
+    with config.open("w") as out:
+        flags = [f"--{name}={value}" for name, value in options.items()]
+        if subprocess.call([tollgate, "render", "envoy", policy, *flags], stdout=out) != 0:
+            sys.exit("If the policy needs Redis, add STORE=redis.")
+    quiet = ["--log-level", "error", "--component-log-level", "wasm:warn"]
+    settings = ["--concurrency", "2", "--disable-hot-restart", "--file-flush-interval-msec", "200"]
+    envoy = start(stack, port, find("envoy"), "--config-path", str(config), *settings, *quiet)
+
+    print(f"\nTollgate is enforcing {policy.name} on the {store} store. Try:\n")
+    print(f"  curl -i -H 'Authorization: Bearer demo_acme_1' http://{HOST}:{port}/api/v1/guests\n")
+    if redis_url:
+        print(f"  export TOLLGATE_POLICY={policy} TOLLGATE_REDIS={redis_url}")
+        print(f"  {tollgate} usage --tenant acme\n")
+    print(f"Metrics: http://{HOST}:{admin}/stats/prometheus?filter=tollgate_")
+    print("The access log follows. Ctrl-C stops everything.", flush=True)
+    return envoy.wait()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="make run", usage=argparse.SUPPRESS)
+    parser.add_argument("policy", metavar="POLICY")
+    parser.add_argument("store", metavar="STORE", choices=["local", "redis"])
+    parser.add_argument("port", metavar="PORT", type=int)
+    arguments = parser.parse_args()
+    shipped = {path.stem: path for path in sorted(POLICIES.glob("*.yaml"))}
+    policy = shipped.get(arguments.policy, Path(arguments.policy).resolve())
+    if not policy.is_file():
+        sys.exit(f"POLICY is a file, or one of: {', '.join(shipped)}.")
+    if not 0 < arguments.port < 65536 or is_listening(arguments.port):
+        sys.exit(f"Port {arguments.port} is not free. Choose another with PORT=.")
+    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, signal.default_int_handler)
+    try:
+        with ExitStack() as stack:
+            return serve(stack, policy, arguments.store, arguments.port)
+    except KeyboardInterrupt:
+        return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
