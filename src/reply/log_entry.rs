@@ -13,7 +13,7 @@ use crate::classify::{Identity, names};
 use crate::policy::{Attribute, Code, Policy};
 use crate::store::Standing;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct RequestId([u8; 10]);
 
 pub struct LogEntry(pub String);

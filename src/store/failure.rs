@@ -108,7 +108,7 @@ impl Failure {
     pub fn from_redis(error: &[u8]) -> Self {
         const SIGNS: [(Cause, &[&str]); 7] = [
             (Cause::Unreachable, &["upstream failure", "no upstream host", "upstream protocol error"]),
-            (Cause::Auth, &["NOAUTH", "WRONGPASS", "NOPERM", "ACL", "user executing the script"]),
+            (Cause::Auth, &["NOAUTH", "unauthenticated", "WRONGPASS", "NOPERM", "ACL", "user executing the script"]),
             (Cause::OutOfMemory, &["OOM "]),
             (Cause::ReadOnly, &["READONLY", "MISCONF", "NOREPLICAS"]),
             (Cause::CrossSlot, &["CROSSSLOT", "MOVED "]),

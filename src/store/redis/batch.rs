@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::health::Stuck;
 use super::resp::{self, Reply};
 use super::script::{Options, Readings, SOURCE, ScriptCall};
 use crate::classify::Charge;
@@ -46,7 +47,7 @@ pub(super) struct Batch<T> {
 pub(super) struct Signs {
     pub answered: bool,
     pub clock: Option<Millis>,
-    pub is_replica: bool,
+    pub stuck: Option<Stuck>,
 }
 
 impl Work {
@@ -143,7 +144,7 @@ impl<T> Batch<T> {
 fn read_error<T>(error: &[u8], jobs: Vec<Job<T>>, signs: &mut Signs, settle: &mut impl FnMut(Job<T>, Fate)) {
     let failure = Failure::from_redis(error);
     signs.answered |= failure.cause != Cause::Unreachable;
-    signs.is_replica |= error.windows(8).any(|word| word == b"READONLY");
+    signs.stuck = signs.stuck.or(Stuck::shown_by(error));
     for job in jobs {
         if error.starts_with(b"NOSCRIPT") {
             settle(Job { needs_source: true, ..job }, Fate::Resend(failure.clone()));

@@ -6,10 +6,10 @@
 use std::collections::VecDeque;
 
 use super::batch::{Batch, Done, Fate, Job, Work};
-use super::health::{Breaker, StoreClock};
+use super::health::{Health, StoreClock, Stuck};
 use super::resp::{self, Reply};
 use super::shards::{self, ShardMap};
-use crate::limit::{Millis, SECOND};
+use crate::limit::Millis;
 use crate::policy::RedisSettings;
 use crate::store::{Cause, Failure};
 
@@ -19,7 +19,6 @@ pub const MAX_WAITING: usize = 16_384;
 const MAX_BATCH_NAMES: usize = 512;
 const MAX_CALLS_PER_SHARD: usize = 2;
 const MAX_RESENDS: u8 = 4;
-const RECONNECT_INTERVAL: Millis = 2 * SECOND;
 
 /// An HTTP call for the host to make.
 pub struct Callout {
@@ -41,15 +40,13 @@ pub(super) struct Batcher<T> {
     finished: VecDeque<(T, Result<Done, Failure>)>,
     waiting: usize,
     last_id: u64,
-    must_reconnect: bool,
-    may_reconnect_at: Millis,
 }
 
 struct Shard<T> {
     queue: VecDeque<Job<T>>,
     calls: usize,
     clock: StoreClock,
-    breaker: Breaker,
+    health: Health,
 }
 
 struct Flight<T> {
@@ -63,7 +60,7 @@ enum Purpose<T> {
     Jobs { shard: usize, batch: Batch<T> },
     Probe { shard: usize },
     ShardMap,
-    Reconnect,
+    Reconnect(Stuck),
 }
 
 /// How often the host must call `tick`.
@@ -82,8 +79,6 @@ impl<T> Batcher<T> {
             finished: VecDeque::new(),
             waiting: 0,
             last_id: 0,
-            must_reconnect: false,
-            may_reconnect_at: 0,
         }
     }
 
@@ -143,9 +138,10 @@ impl<T> Batcher<T> {
         });
         match flight.purpose {
             Purpose::Jobs { shard, batch } => self.receive_batch(shard, batch, replies, flight.sent_at, now),
-            Purpose::Probe { shard } => self.end_call(shard, is_from_redis),
+            Purpose::Probe { shard } => self.end_call(shard, is_from_redis, None),
             Purpose::ShardMap => self.receive_shard_map(first, now),
-            Purpose::Reconnect => {
+            Purpose::Reconnect(Stuck::Unauthenticated) => {}
+            Purpose::Reconnect(Stuck::OnReplica) => {
                 if let Some(Reply::Error(error)) = first.filter(|_| is_from_redis) {
                     let error = Failure::from_redis(error);
                     log::warn!("tollgate cannot leave a replica; redis_proxy and the ACL must allow XREAD: {error}");
@@ -185,9 +181,9 @@ impl<T> Batcher<T> {
             self.shards.resize_with(number + 1, Shard::new);
         }
         match self.shards.get_mut(number) {
-            Some(shard) if !shard.breaker.is_open() => push(&mut shard.queue, job),
+            Some(shard) if !shard.health.is_down() => push(&mut shard.queue, job),
             shard => {
-                shard.into_iter().for_each(|shard| shard.breaker.aim_probe_at(job.work.first_name()));
+                shard.into_iter().for_each(|shard| shard.health.aim_at(job.work.first_name()));
                 self.finish(job, Err(Cause::CircuitOpen.into()));
             }
         }
@@ -232,23 +228,17 @@ impl<T> Batcher<T> {
 
     /// A call that serves no request, if one is due.
     fn write_housekeeping(&mut self, now: Millis, out: &mut Vec<u8>) -> Option<Purpose<T>> {
-        if std::mem::take(&mut self.must_reconnect) && now >= self.may_reconnect_at {
-            // redis_proxy keeps its connection to a demoted primary for ever, and drops one only
-            // when a command times out. This read never returns.
-            self.may_reconnect_at = now + RECONNECT_INTERVAL;
-            resp::write_command(out, &["XREAD", "BLOCK", "0", "STREAMS", "tg1:never", "$"]);
-            return Some(Purpose::Reconnect);
-        }
-        let is_in_use = self.waiting > 0 || self.shards.iter().any(|shard| shard.breaker.is_open());
+        let is_in_use = self.waiting > 0 || self.shards.iter().any(|shard| shard.health.is_down());
         if let Some(map) = self.shard_map.as_mut().filter(|map| is_in_use && map.is_stale(now)) {
             map.write_question(now, out);
             return Some(Purpose::ShardMap);
         }
-        let mut silent =
-            self.shards.iter_mut().enumerate().filter(|(_, shard)| shard.breaker.is_open() && shard.calls == 0);
-        let (shard, name) = silent.find_map(|(number, shard)| Some((number, shard.breaker.take_probe(now)?)))?;
-        resp::write_command(out, &["GET", name]);
-        Some(Purpose::Probe { shard })
+        self.shards.iter_mut().enumerate().find_map(|(number, shard)| {
+            let reconnect = shard.health.write_reconnect(now, out).map(Purpose::Reconnect);
+            reconnect.or_else(|| {
+                (shard.calls == 0 && shard.health.write_probe(now, out)).then_some(Purpose::Probe { shard: number })
+            })
+        })
     }
 
     fn receive_batch(
@@ -259,7 +249,7 @@ impl<T> Batcher<T> {
         sent_at: Millis,
         now: Millis,
     ) {
-        self.shards.get_mut(shard).into_iter().for_each(|shard| shard.breaker.aim_probe_at(batch.first_name()));
+        self.shards.get_mut(shard).into_iter().for_each(|shard| shard.health.aim_at(batch.first_name()));
         let mut resent = Vec::new();
         let signs = batch.read(replies, |job, fate| match fate {
             Fate::Finished(result) => self.finish(job, result),
@@ -270,8 +260,8 @@ impl<T> Batcher<T> {
         if let (Some(shard), Some(clock)) = (self.shards.get_mut(shard), signs.clock) {
             shard.clock.observe(clock, sent_at, now);
         }
-        self.must_reconnect |= signs.is_replica && self.shard_map.is_none();
-        self.end_call(shard, signs.answered);
+        let stuck = signs.stuck.filter(|stuck| *stuck != Stuck::OnReplica || self.shard_map.is_none());
+        self.end_call(shard, signs.answered, stuck);
         resent.into_iter().rev().for_each(|job| self.enqueue(job, VecDeque::push_front));
     }
 
@@ -290,11 +280,11 @@ impl<T> Batcher<T> {
         }
     }
 
-    fn end_call(&mut self, number: usize, answered: bool) {
+    fn end_call(&mut self, number: usize, answered: bool, stuck: Option<Stuck>) {
         let Some(shard) = self.shards.get_mut(number) else { return };
         shard.calls -= 1;
-        shard.breaker.record(answered);
-        if shard.breaker.is_open() {
+        shard.health.record(answered, stuck);
+        if shard.health.is_down() {
             self.fail_queued(number, Cause::CircuitOpen, |_| true);
         }
     }
@@ -302,7 +292,7 @@ impl<T> Batcher<T> {
 
 impl<T> Shard<T> {
     fn new() -> Self {
-        Self { queue: VecDeque::new(), calls: 0, clock: StoreClock::default(), breaker: Breaker::default() }
+        Self { queue: VecDeque::new(), calls: 0, clock: StoreClock::default(), health: Health::default() }
     }
 
     fn can_send(&self) -> bool {

@@ -127,7 +127,7 @@ for request = 1, request_count do
     i, action, shadow, cost, bound, position = read('<HBBI6I6', batch, position)
     if stored[i] == FOREIGN or (action <= CHECK and not fits(counters[i], cost, bound)) then
       admitted = admitted and shadow == 1
-    elseif action ~= CHECK and cost > 0 then
+    elseif action ~= CHECK then
       pending = pending + 1
       pending_counter[pending], pending_action[pending], pending_cost[pending], pending_since[pending] =
         i, action, cost, bound
@@ -136,13 +136,14 @@ for request = 1, request_count do
   for charge = 1, admitted and pending or 0 do
     local i, action, cost = pending_counter[charge], pending_action[charge], pending_cost[charge]
     local counter = counters[i]
+    local used, carry = counter.used, counter.carry
     if action == TAKE or action == FORCE then
       counter.used = min(counter.used + cost, MAX_AMOUNT)
     else
       hand_back(counter, cost, pending_since[charge])
       cost = -cost
     end
-    spent[i] = (spent[i] or 0) + cost
+    if counter.used ~= used or counter.carry ~= carry then spent[i] = (spent[i] or 0) + cost end
   end
   stored[counter_count + request] = admitted and 'y' or 'n'
 end

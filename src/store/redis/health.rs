@@ -1,9 +1,11 @@
 //! What we know of one Redis server: its clock, and whether it answers.
 
-use crate::limit::Millis;
+use super::resp;
+use crate::limit::{Millis, SECOND};
 
 const FAILURES_TO_OPEN: u32 = 3;
 const PROBE_INTERVAL: Millis = 100;
+const RECONNECT_INTERVAL: Millis = 2 * SECOND;
 
 /// Translates our deadlines to the server's clock, erring early.
 #[derive(Default)]
@@ -28,32 +30,70 @@ impl StoreClock {
 
 /// After a few silences, requests fail at once and a probe that charges nothing waits instead.
 #[derive(Default)]
-pub(super) struct Breaker {
+pub(super) struct Health {
     failures: u32,
     probe_at: Millis,
-    /// A name that this server holds.
-    probe_name: String,
+    stuck: Option<Stuck>,
+    reconnect_at: Millis,
+    /// A name that this server holds, by which a command finds it.
+    name: String,
 }
 
-impl Breaker {
-    pub fn is_open(&self) -> bool {
+/// A connection that will never work again, and that `redis_proxy` would keep for ever.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stuck {
+    /// To a primary that has been demoted. A cluster redirects instead.
+    OnReplica,
+    /// Its one AUTH failed.
+    Unauthenticated,
+}
+
+impl Stuck {
+    pub fn shown_by(error: &[u8]) -> Option<Self> {
+        match error.windows(8).any(|word| word == b"READONLY") {
+            true => Some(Self::OnReplica),
+            false => error.starts_with(b"NOAUTH").then_some(Self::Unauthenticated),
+        }
+    }
+}
+
+impl Health {
+    pub fn is_down(&self) -> bool {
         self.failures >= FAILURES_TO_OPEN
     }
 
-    pub fn record(&mut self, answered: bool) {
+    pub fn record(&mut self, answered: bool, stuck: Option<Stuck>) {
         self.failures = if answered { 0 } else { self.failures.saturating_add(1) };
+        self.stuck = stuck;
     }
 
-    pub fn aim_probe_at(&mut self, name: &str) {
-        name.clone_into(&mut self.probe_name);
+    pub fn aim_at(&mut self, name: &str) {
+        name.clone_into(&mut self.name);
     }
 
-    pub fn take_probe(&mut self, now: Millis) -> Option<&str> {
-        if now < self.probe_at {
-            return None;
+    /// False if none is due.
+    pub fn write_probe(&mut self, now: Millis, out: &mut Vec<u8>) -> bool {
+        let is_due = self.is_down() && now >= self.probe_at;
+        if is_due {
+            self.probe_at = now + PROBE_INTERVAL;
+            resp::write_command(out, &["GET", &self.name]);
         }
-        self.probe_at = now + PROBE_INTERVAL;
-        Some(&self.probe_name)
+        is_due
+    }
+
+    /// Writes a command that ends a stuck connection, if one is due.
+    pub fn write_reconnect(&mut self, now: Millis, out: &mut Vec<u8>) -> Option<Stuck> {
+        let stuck = self.stuck.take().filter(|_| now >= self.reconnect_at)?;
+        self.reconnect_at = now + RECONNECT_INTERVAL;
+        match stuck {
+            // This read never returns, and redis_proxy drops a connection on which a command times out.
+            Stuck::OnReplica => resp::write_command(out, &["XREAD", "BLOCK", "0", "STREAMS", "tg1:never", "$"]),
+            // Redis hangs up on a stranger who sends more than ten words.
+            Stuck::Unauthenticated => {
+                resp::write_command(out, &["EVAL", "return 0", "1", &self.name, "", "", "", "", "", "", ""])
+            }
+        }
+        Some(stuck)
     }
 }
 

@@ -66,13 +66,13 @@ impl<'a> Bridge<'a> {
     pub fn listener(&self, module: Value) -> Value {
         // The filter has its own timeout. This one closes the connection, failing younger commands
         // too, so it comes well after that.
-        let mut settings = json!({
-            "op_timeout": seconds((2 * self.settings.timeout).max(1000)),
-            "enable_hashtagging": true,
-            "enable_redirection": true,
-        });
+        let mut settings = json!({"op_timeout": seconds((2 * self.settings.timeout).max(1000))});
         if self.settings.sharded {
-            settings["dns_cache_config"] = json!({"name": self.redis_name(), "dns_lookup_family": "V4_PREFERRED"});
+            let dns_cache = json!({"name": self.redis_name(), "dns_lookup_family": "V4_PREFERRED"});
+            settings = merged(
+                settings,
+                json!({"enable_hashtagging": true, "enable_redirection": true, "dns_cache_config": dns_cache}),
+            );
         }
         let proxy = json!({
             "stat_prefix": self.settings.cluster,
@@ -106,12 +106,15 @@ impl<'a> Bridge<'a> {
         let mut settings = match self.settings.sharded {
             true => json!({
                 "lb_policy": "CLUSTER_PROVIDED",
+                // Otherwise Envoy would not start at all while the cluster is down.
+                "wait_for_warm_on_init": false,
                 "dns_lookup_family": "V4_PREFERRED",
                 "cluster_type": extension("envoy.clusters.redis", "envoy.extensions.clusters.redis.v3.RedisClusterConfig", topology),
             }),
             false => discovery(&first.host),
         };
         settings["connect_timeout"] = "1s".into();
+
         if let Some(password) = self.password() {
             let user = first.user().map_or(json!({}), |user| json!({"auth_username": {"inline_string": user}}));
             let options = typed(
@@ -137,7 +140,11 @@ impl<'a> Bridge<'a> {
             json!({"san_type": if is_address(endpoint) { "IP_ADDRESS" } else { "DNS" }, "matcher": {"exact": endpoint.host}})
         }).collect();
         let ca = self.options.redis.ca.clone().unwrap_or(SYSTEM_CA.into());
-        let mut context = json!({"common_tls_context": {"validation_context": {"trusted_ca": {"filename": ca}, "match_typed_subject_alt_names": names}}});
+        let mut context = json!({"common_tls_context": {
+            // Towards an upstream, Envoy stops at TLS 1.2 unless told.
+            "tls_params": {"tls_maximum_protocol_version": "TLSv1_3"},
+            "validation_context": {"trusted_ca": {"filename": ca}, "match_typed_subject_alt_names": names},
+        }});
         if !is_address(&self.endpoints[0]) {
             context["sni"] = self.endpoints[0].host.as_str().into();
         }

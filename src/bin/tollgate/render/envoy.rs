@@ -54,8 +54,7 @@ impl Envoy {
     pub fn render(&self) -> Result<(&'static str, Vec<Value>)> {
         let (policy, bridge) = self.subject.load()?;
         let code = json!({"local": {"filename": self.wasm}});
-        let readable = Some(format!("{policy:#}\n")).filter(|text| text.len() <= MAX_POLICY_BYTES);
-        let module = plugin("tollgate", code.clone(), readable.unwrap_or_else(|| policy.to_string()));
+        let module = plugin("tollgate", code.clone(), policy_text(&policy));
         let filter = extension("tollgate", "envoy.extensions.filters.http.wasm.v3.Wasm", module);
         let stats_tags =
             STAT_LABELS.map(|label| json!({"tag_name": label, "regex": format!(r"({label}=\.=(.*?);\.;)")}));
@@ -116,6 +115,20 @@ impl Envoy {
         }
         cluster("upstream", settings, [socket(host, *port)])
     }
+}
+
+/// Indented if that fits, and with escapes for what Envoy's YAML reader would drop or refuse.
+fn policy_text(policy: &Value) -> String {
+    let text = Some(format!("{policy:#}\n"))
+        .filter(|text| text.len() <= MAX_POLICY_BYTES)
+        .unwrap_or_else(|| policy.to_string());
+    let escape = |c| match c {
+        '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+            format!("\\u{:04x}", u32::from(c))
+        }
+        _ => c.to_string(),
+    };
+    text.chars().map(escape).collect()
 }
 
 /// In the form that `tollgate replay` reads. The query is left out, since it may hold a key.
