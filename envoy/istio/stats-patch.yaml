@@ -1,0 +1,8 @@
+# tollgate render istio envoy/policies/runtime-keys.yaml --stats-patch
+# Gives Tollgate's stats their Prometheus labels. Apply it to the workload, which restarts its pods:
+#   kubectl patch deployment NAME --patch-file THIS_FILE
+spec:
+  template:
+    metadata:
+      annotations:
+        proxy.istio.io/config: "{\"extraStatTags\":[\"policy\",\"limit\",\"outcome\",\"error\",\"cause\"],\"proxyStatsMatcher\":{\"inclusionRegexps\":[\".*tollgate.*\"]}}"

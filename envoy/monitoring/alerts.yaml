@@ -1,0 +1,40 @@
+groups:
+  - name: tollgate
+    rules:
+      - alert: TollgateStoreFailing
+        expr: sum by (policy, cause) (rate(tollgate_store_failures_total[2m])) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "Policy {{ $labels.policy }} gets no verdicts: {{ $labels.cause }}."
+          description: Requests get 503, or pass uncounted if on_store_failure is allow. Envoy's log has the details.
+
+      - alert: TollgateStoreSlow
+        expr: >-
+          histogram_quantile(0.99, sum by (policy, le) (rate(tollgate_store_latency_microseconds_bucket[5m])))
+          > 100000
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Policy {{ $labels.policy }} waits over 100 ms for one Redis call in a hundred."
+          description: The default timeout is 250 ms. Look at Redis's CPU, and at the network between it and Envoy.
+
+      - alert: TollgateLimitNotApplied
+        expr: >-
+          sum by (policy, limit) (rate(tollgate_decisions_total{outcome="attribute_missing"}[10m]))
+          / sum by (policy, limit) (rate(tollgate_decisions_total[10m])) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Limit {{ $labels.limit }} is skipped for most requests that it matches."
+          description: They lack an attribute that it is counted per. Try one with `tollgate explain`.
+
+      - alert: TollgateRefusingMost
+        expr: >-
+          sum by (policy, limit) (rate(tollgate_decisions_total{outcome="refused"}[10m]))
+          / sum by (policy, limit) (rate(tollgate_decisions_total[10m])) > 0.5
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "Limit {{ $labels.limit }} refuses most requests that it matches."
+          description: Either a client ignores Retry-After, or the limit is too low. The access log names the key.
