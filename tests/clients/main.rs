@@ -1,0 +1,8 @@
+//! Real clients against real Envoy: the retry helpers of `examples/clients/`, and gRPC.
+//! `make test-clients` installs and builds what they need.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod grpc;
+mod retry_helpers;

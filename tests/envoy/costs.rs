@@ -1,0 +1,79 @@
+//! Requests that cost more or less than one, and limits that the response decides.
+
+use crate::support::*;
+
+#[test]
+fn a_cost_is_fixed_or_comes_from_an_attribute_and_never_credits() {
+    let mut policy = limits(json!([
+        {"limit": 10, "cost": 4, "match": [{"paths": ["/fixed"]}]},
+        {"limit": 100, "cost": {"attribute": "rows", "default": 3}, "match": [{"paths": ["/rows"]}]},
+    ]));
+    policy["identity"] = json!({"rows": [{"query": "rows"}]});
+    on_both_stores(&policy, |gate| {
+        let standings: Vec<_> = gate.repeat(&get("/fixed").key("k"), 3).iter().map(Response::standing).collect();
+        assert_eq!(standings, [(200, 10, 6), (200, 10, 2), (429, 10, 2)]);
+        let rows = |rows: &str| gate.send(&get(format!("/rows?rows={rows}")).key("k"));
+        for (cost, remaining) in [("40", 60), ("", 57), ("-5", 54), ("NaN", 51), ("ten", 48), ("0", 48), ("0.5", 47)] {
+            assert_eq!(rows(cost).standing(), (200, 100, remaining), "{cost}");
+        }
+        for never in ["101", "18446744073709551616", "1e400"] {
+            assert_eq!(rows(never).refusal(403, "cost_exceeds_limit")["limit"], 100);
+        }
+        assert_eq!((rows("48").standing(), rows("47").standing()), ((429, 100, 47), (200, 100, 0)));
+    });
+}
+
+#[test]
+fn a_cost_from_the_response_is_charged_afterwards_until_the_limit_is_spent() {
+    let cost = json!({"response_header": "X-Tokens"});
+    let bucket = json!({"algorithm": "token_bucket", "limit": 1000, "window": "366d", "cost": cost});
+    for limit in [json!({"limit": 1000, "cost": cost}), bucket] {
+        on_both_stores(&limits(json!([limit])), |gate| {
+            let spend = |key, tokens: &str| {
+                gate.send(&get("/").key(key).header("reply-header", format!("x-tokens={tokens}"))).standing()
+            };
+            for (tokens, remaining) in [("600", 400), ("-500", 399), ("lots", 398), ("0", 398), ("700", 0)] {
+                assert_eq!(spend("a", tokens), (200, 1000, remaining), "{tokens}");
+            }
+            assert_eq!(spend("a", "1"), (429, 1000, 0));
+            assert_eq!((spend("b", "99999999999999999999999"), spend("b", "1")), ((200, 1000, 0), (429, 1000, 0)));
+            assert_eq!(gate.upstream.hits(), 6);
+        });
+    }
+}
+
+#[test]
+fn refuses_all_locks_a_login_route_after_its_failures() {
+    let lock = json!({"per": ["address"], "match": [{"paths": ["/login"]}], "counts": {"status": [401, 403]}, "refuses": "all", "limit": 3});
+    on_both_stores(&limits(json!([lock])), |gate| {
+        let login = |status: &str| gate.send(&post("/login").header("reply-status", status)).standing();
+        let standings = ["200", "401", "200", "403", "401", "200"].map(login);
+        assert_eq!(standings, [(200, 3, 3), (401, 3, 2), (200, 3, 2), (403, 3, 1), (401, 3, 0), (429, 3, 0)]);
+        assert_eq!(gate.upstream.hits(), 5);
+        assert_eq!((gate.send(&post("/login").from(2)).status, gate.send(&get("/")).status), (200, 200));
+    });
+}
+
+#[test]
+fn plans_grants_and_caps_come_from_attributes_and_keep_what_was_used() {
+    let mut policy = limits(
+        json!([{"limit": 10, "plans": {"pro": 50, "max": "unlimited", "off": 0}, "cap_from": "cap", "grant_from": "grant"}]),
+    );
+    policy["identity"] = json!({"plan": [{"query": "plan"}], "cap": [{"query": "cap"}], "grant": [{"query": "grant"}]});
+    on_both_stores(&policy, |gate| {
+        let call = |query: &str| gate.send(&get(format!("/?{query}")).key("k"));
+        for (query, expected) in [
+            ("", (200, 10, 9)),
+            ("plan=pro", (200, 50, 48)),
+            ("plan=pro&grant=80", (200, 80, 77)),
+            ("plan=pro&cap=900", (200, 50, 46)),
+            ("grant=80&cap=5", (200, 5, 0)),
+            ("cap=3", (429, 3, 0)),
+            ("plan=unheard-of&grant=-1&cap=x", (200, 10, 4)),
+            ("plan=off", (403, 0, 0)),
+        ] {
+            assert_eq!(call(query).standing(), expected, "{query}");
+        }
+        assert!(!call("plan=max").has_limit_headers());
+    });
+}

@@ -1,0 +1,77 @@
+//! The built `tollgate` command, run in an empty folder outside the checkout.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+
+pub struct Tollgate {
+    pub folder: tempfile::TempDir,
+    pub environment: Vec<(&'static str, String)>,
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub succeeded: bool,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Tollgate {
+    /// With the policy saved as `policy.json`, and named in the environment.
+    pub fn with_policy(policy: &Value) -> Self {
+        let tollgate =
+            Self { folder: tempfile::tempdir().unwrap(), environment: vec![("TOLLGATE_POLICY", "policy.json".into())] };
+        tollgate.write("policy.json", policy.to_string());
+        tollgate
+    }
+
+    pub fn on(mut self, redis_url: String) -> Self {
+        self.environment.push(("TOLLGATE_REDIS", redis_url));
+        self
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        let path = self.folder.path().join(name);
+        std::fs::write(&path, content).unwrap();
+        path.display().to_string()
+    }
+
+    pub fn run(&self, line: &str) -> Ran {
+        self.pipe("", line)
+    }
+
+    /// `line` is split at spaces.
+    pub fn pipe(&self, input: &str, line: &str) -> Ran {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tollgate"));
+        command
+            .args(line.split(' ').filter(|word| !word.is_empty()))
+            .current_dir(self.folder.path())
+            .env_clear()
+            .envs(self.environment.clone());
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+        let output = child.wait_with_output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Ran { succeeded: output.status.success(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
+    #[track_caller]
+    pub fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.run(&format!("{line} --json")).ok()).unwrap()
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert!(self.succeeded, "{}", self.stderr);
+        self.stdout
+    }
+
+    #[track_caller]
+    pub fn fails_with(self, cause: &str) -> String {
+        assert!(!self.succeeded && self.stderr.contains(cause), "expected `{cause}`: {self:?}");
+        self.stderr
+    }
+}

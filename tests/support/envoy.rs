@@ -1,0 +1,136 @@
+//! A running Envoy. Dropping it fails the test if the module has trapped.
+
+use serde_json::{Value, json};
+
+use super::process::program;
+use super::{Client, Process, Request, Response, Tollgate, eventually, free_port, get, module};
+
+pub struct Envoy {
+    pub port: u16,
+    pub admin: u16,
+    pub process: Process,
+    config: tempfile::NamedTempFile,
+}
+
+/// What `tollgate render envoy` writes for this policy, listening on a free port.
+pub fn render(policy: &Value, upstream: u16, flags: &str) -> Value {
+    let (port, module) = (free_port(), module());
+    let tollgate = Tollgate::with_policy(policy);
+    let line = format!(
+        "render envoy policy.json --listen 127.0.0.1:{port} --upstream 127.0.0.1:{upstream} --wasm MODULE {flags}"
+    );
+    serde_json::from_str(&tollgate.json(&line).to_string().replace("MODULE", &module)).unwrap()
+}
+
+pub fn manager(config: &mut Value) -> &mut Value {
+    &mut config["static_resources"]["listeners"][0]["filter_chains"][0]["filters"][0]["typed_config"]
+}
+
+pub fn filters(config: &mut Value) -> &mut Vec<Value> {
+    manager(config)["http_filters"].as_array_mut().unwrap()
+}
+
+impl Envoy {
+    pub fn start(config: Value) -> Self {
+        Self::with_workers(config, 2)
+    }
+
+    pub fn with_workers(config: Value, workers: u32) -> Self {
+        let port =
+            config["static_resources"]["listeners"][0]["address"]["socket_address"]["port_value"].as_u64().unwrap();
+        Self::spawn(config, port as u16, &["--disable-hot-restart", "--concurrency", &workers.to_string()]).ready()
+    }
+
+    pub fn spawn(mut config: Value, port: u16, arguments: &[&str]) -> Self {
+        let admin = config["admin"]["address"]["socket_address"]["port_value"]
+            .as_u64()
+            .map_or_else(free_port, |port| port as u16);
+        config["admin"] = json!({"address": {"socket_address": {"address": "127.0.0.1", "port_value": admin}}});
+        config["node"] = json!({"id": "test", "cluster": "test"});
+        let file = tempfile::Builder::new().suffix(".json").tempfile().unwrap();
+        std::fs::write(&file, config.to_string()).unwrap();
+        let mut command = program("ENVOY", "envoy");
+        command.arg("--config-path").arg(file.path()).args(["--file-flush-interval-msec", "20"]).args(arguments);
+        Self {
+            port,
+            admin,
+            process: Process::spawn(command.env("TEST_REDIS_PASSWORD", "PROXY_PASSWORD")),
+            config: file,
+        }
+    }
+
+    /// Starts one of the shipped files, with its paths and ports replaced.
+    pub fn from_file(text: &str, upstream: u16) -> Self {
+        let text = text
+            .replace("/etc/envoy/tollgate.wasm", &module())
+            .replace("port_value: 8080", &format!("port_value: {upstream}"));
+        Self::start(super::yaml(&text.replace("port_value: 10000", &format!("port_value: {}", free_port()))))
+    }
+
+    pub fn ready(mut self) -> Self {
+        self.process.wait_for_port(self.admin);
+        eventually("Envoy is ready", || {
+            assert!(self.process.is_running(), "Envoy ended:\n{}", self.log());
+            Client::new(self.admin).try_send(&get("/ready")).is_ok_and(|response| response.status == 200)
+        });
+        self.process.wait_for_port(self.port);
+        self
+    }
+
+    pub fn log(&self) -> String {
+        self.process.log()
+    }
+
+    #[track_caller]
+    pub fn expect_log(&self, text: &str) {
+        eventually(text, || self.log().contains(text));
+    }
+
+    pub fn send(&self, request: &Request) -> Response {
+        Client::new(self.port).send(request)
+    }
+
+    /// Sends the request `count` times, one after another.
+    pub fn repeat(&self, request: &Request, count: usize) -> Vec<Response> {
+        let mut client = Client::new(self.port);
+        (0..count).map(|_| client.send(request)).collect()
+    }
+
+    /// How many of `count` tries got 200. All others must get 429.
+    #[track_caller]
+    pub fn passes(&self, request: &Request, count: usize) -> usize {
+        let responses = self.repeat(request, count);
+        responses.iter().for_each(|response| assert!(matches!(response.status, 200 | 429), "{response:?}"));
+        responses.iter().filter(|response| response.status == 200).count()
+    }
+
+    pub fn ask_admin(&self, request: &Request) -> String {
+        Client::new(self.admin).send(request).text()
+    }
+
+    /// The sum of the Prometheus series whose name and labels hold all of `parts`.
+    pub fn metric(&self, parts: &[&str]) -> u64 {
+        let text = self.ask_admin(&get("/stats/prometheus"));
+        let series = text.lines().filter(|line| !line.starts_with('#') && parts.iter().all(|part| line.contains(part)));
+        series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap() as u64).sum()
+    }
+
+    #[track_caller]
+    pub fn expect_metric(&self, parts: &[&str], value: u64) {
+        eventually(&format!("{parts:?} is {value}"), || self.metric(parts) == value);
+    }
+}
+
+impl Drop for Envoy {
+    fn drop(&mut self) {
+        let log = self.log();
+        let notable: Vec<_> =
+            log.lines().filter(|line| !line.starts_with('{') && !line.contains("][info][")).take(40).collect();
+        if std::thread::panicking() {
+            return eprintln!("Envoy's log:\n{}", notable.join("\n"));
+        }
+        for sign in ["panicked", "Function: proxy_", "wasm_fail_stream", "Caught "] {
+            assert!(!log.contains(sign), "the module trapped:\n{}", notable.join("\n"));
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! A server process that ends with its test.
+
+use std::fs::File;
+use std::net::{TcpListener, TcpStream};
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::eventually;
+
+pub struct Process {
+    child: Child,
+    log: tempfile::NamedTempFile,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let output = || File::options().append(true).open(log.path()).unwrap();
+        let child = command.stdin(Stdio::null()).stdout(output()).stderr(output()).spawn();
+        Self {
+            child: child
+                .unwrap_or_else(|error| panic!("cannot run {:?}: {error}; make installs it", command.get_program())),
+            log,
+        }
+    }
+
+    pub fn wait_for_port(&mut self, port: u16) {
+        eventually("the server listens", || {
+            assert!(self.is_running(), "the server ended:\n{}", self.log());
+            TcpStream::connect(("127.0.0.1", port)).is_ok()
+        });
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.log.path()).unwrap()).into()
+    }
+
+    pub fn signal(&self, name: &str) {
+        Self::signal_id(self.id(), name);
+    }
+
+    /// For a thread that cannot borrow the process.
+    pub fn signal_id(id: u32, name: &str) {
+        assert!(Command::new("sh").arg("-c").arg(format!("kill -{name} {id}")).status().unwrap().success());
+    }
+
+    pub fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// The program in this variable, or else the one on PATH.
+pub fn program(variable: &str, name: &str) -> Command {
+    Command::new(std::env::var_os(variable).filter(|path| !path.is_empty()).unwrap_or(name.into()))
+}
+
+/// Below the range that the kernel hands out, so that no client takes it before its server does.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let candidate =
+        || (12_000 + (std::process::id() % 20 * 1000 + NEXT.fetch_add(1, Ordering::Relaxed)) % 20_000) as u16;
+    std::iter::repeat_with(candidate).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}

@@ -1,0 +1,143 @@
+//! A Redis or Valkey server. `$REDIS_SERVER` chooses the program.
+
+use redis::FromRedisValue;
+
+use super::process::program;
+use super::{Process, eventually, free_port, read};
+
+pub struct Redis {
+    /// Plain and open, for the test itself.
+    pub port: u16,
+    /// Equal to `port` without TLS.
+    pub tls_port: u16,
+    pub process: Process,
+    arguments: Vec<String>,
+    folder: tempfile::TempDir,
+}
+
+/// A certificate authority, and a certificate from it for 127.0.0.1.
+pub struct Certificates(tempfile::TempDir);
+
+impl Redis {
+    pub fn start() -> Self {
+        Self::with(&[], None)
+    }
+
+    pub fn with(arguments: &[&str], tls: Option<&Certificates>) -> Self {
+        let (port, folder) = (free_port(), tempfile::tempdir().unwrap());
+        let tls_port = tls.map_or(port, |_| free_port());
+        let mut all: Vec<String> = format!("--bind 127.0.0.1 --port {port} --repl-diskless-sync-delay 0")
+            .split(' ')
+            .map(String::from)
+            .collect();
+        all.extend(
+            ["--save", "", "--dir", folder.path().to_str().unwrap()]
+                .iter()
+                .chain(arguments)
+                .map(|word| word.to_string()),
+        );
+        if let Some(tls) = tls {
+            all.extend(
+                format!("--tls-port {tls_port} --tls-auth-clients no --tls-cluster yes --tls-replication yes")
+                    .split(' ')
+                    .map(String::from),
+            );
+            all.extend(
+                ["cert", "key", "ca-cert"].into_iter().flat_map(|kind| [format!("--tls-{kind}-file"), tls.path(kind)]),
+            );
+        }
+        Self { port, tls_port, process: spawn(&all, port), arguments: all, folder }
+    }
+
+    pub fn restart_empty(&mut self) {
+        self.process.kill();
+        self.process = spawn(&self.arguments, self.port);
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    pub fn flag(&self) -> String {
+        format!("--redis {}", self.url())
+    }
+
+    pub fn connect(&self) -> redis::Connection {
+        redis::Client::open(self.url()).unwrap().get_connection().unwrap()
+    }
+
+    /// `line` is split at spaces.
+    #[track_caller]
+    pub fn ask<T: FromRedisValue>(&self, line: &str) -> T {
+        let mut command = redis::Cmd::new();
+        command.arg(line.split(' ').collect::<Vec<_>>()).query(&mut self.connect()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn run(&self, line: &str) {
+        self.ask(line)
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.ask("KEYS *")
+    }
+
+    /// The figure after `label` in INFO, as in `cmdstat_get:calls=`.
+    pub fn statistic(&self, label: &str) -> u64 {
+        let info: String = self.ask("INFO everything");
+        let rest = info.lines().find_map(|line| line.strip_prefix(label)).unwrap_or("0");
+        rest.split(',').next().unwrap().parse().unwrap()
+    }
+
+    /// What all counters have used.
+    pub fn charged(&self) -> u64 {
+        let values = self
+            .names()
+            .into_iter()
+            .filter_map(|name| self.ask::<Vec<Option<Vec<u8>>>>(&format!("MGET {name}")).remove(0));
+        values.filter_map(|value| tollgate::limit::Counter::read(&value)).map(|counter| counter.used).sum()
+    }
+
+    /// Adds the users of the shipped ACL file.
+    pub fn add_shipped_users(&self) {
+        read("envoy/redis.acl").lines().for_each(|line| self.run(&line.replacen("user", "ACL SETUSER", 1)));
+    }
+
+    pub fn follow(&self, primary: &Self) {
+        self.run(&format!("REPLICAOF 127.0.0.1 {}", primary.port));
+        self.wait_until_synchronised();
+    }
+
+    pub fn wait_until_synchronised(&self) {
+        eventually("the replica is in step", || {
+            self.ask::<String>("INFO replication").contains("master_link_status:up")
+        });
+    }
+}
+
+fn spawn(arguments: &[String], port: u16) -> Process {
+    let mut process = Process::spawn(program("REDIS_SERVER", "redis-server").args(arguments));
+    process.wait_for_port(port);
+    process
+}
+
+impl Certificates {
+    pub fn new() -> Self {
+        let mut authority = rcgen::CertificateParams::new([]).unwrap();
+        authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        authority.distinguished_name.push(rcgen::DnType::CommonName, "test authority");
+        let authority = rcgen::CertifiedIssuer::self_signed(authority, rcgen::KeyPair::generate().unwrap()).unwrap();
+        let key = rcgen::KeyPair::generate().unwrap();
+        let certificate =
+            rcgen::CertificateParams::new(["127.0.0.1".into()]).unwrap().signed_by(&key, &authority).unwrap();
+        let files = Self(tempfile::tempdir().unwrap());
+        for (kind, pem) in [("ca-cert", authority.pem()), ("cert", certificate.pem()), ("key", key.serialize_pem())] {
+            std::fs::write(files.path(kind), pem).unwrap();
+        }
+        files
+    }
+
+    pub fn path(&self, kind: &str) -> String {
+        self.0.path().join(kind).display().to_string()
+    }
+}
