@@ -1,20 +1,24 @@
 POLICY ?= booking-api
 STORE ?= local
 PORT ?= 10000
+FUZZ_SECONDS ?= 15
 
 # Tools that are already on PATH come first.
 export PATH := $(PATH):/usr/sbin:$(CURDIR)/.tools/bin
 # The scripts and the tests look for the build here.
 export CARGO_TARGET_DIR := $(CURDIR)/target
 NEED := python3 scripts/tools.py
-VENV := .tools/venv/bin
 TEST := cargo test --locked --features cli
+# What ships names no one's home folder in its panic messages.
+RELEASE := RUSTFLAGS="--remap-path-prefix=$(or $(CARGO_HOME),$(HOME)/.cargo)=cargo" cargo build --locked --release
+CLIENTS := examples/clients
+FUZZER := --manifest-path tests/fuzz/Cargo.toml
 
 .PHONY: build run test test-wasm test-clients test-deploy test-versions fuzz lint bench dist examples
 
 build:
 	@$(NEED) wasm32-wasip1
-	cargo build --locked --release --lib --target wasm32-wasip1
+	$(RELEASE) --lib --target wasm32-wasip1
 
 run: build
 	@$(NEED) envoy $(if $(filter redis,$(STORE)),redis-server)
@@ -25,3 +29,85 @@ run: build
 test: build
 	@$(NEED) envoy redis-server
 	$(TEST) --lib --test command --test envoy -- $(ONLY)
+
+# On wasip1 the runner would run nothing and say nothing, hence this target and the count.
+test-wasm:
+	@$(NEED) wasm32-unknown-unknown node wasm-runner
+	@mkdir -p target
+	CARGO_TARGET_WASM32_UNKNOWN_UNKNOWN_RUNNER=wasm-bindgen-test-runner \
+		cargo test --locked --lib --target wasm32-unknown-unknown | tee target/test-wasm.log
+	@grep -q '^test result: ok\. [1-9]' target/test-wasm.log
+
+test-clients: build
+	@$(NEED) envoy redis-server curl jq go node npm node-packages python-packages
+	npm --prefix $(CLIENTS)/typescript run --silent build
+	cd $(CLIENTS)/go && go build -buildvcs=false -o "$(CURDIR)/target/go-client" .
+	$(TEST) --test clients
+
+test-deploy: dist
+	@$(NEED) envoy redis-server curl skopeo promtool python-packages
+	promtool check rules envoy/monitoring/alerts.yaml
+	promtool test rules tests/deploy/alerts_test.yaml
+	cargo build --locked --features cli
+	$(TEST) --test deploy
+
+# Each pair is ENVOY:REDIS_SERVER.
+VERSIONS ?= envoy-oldest:redis-server envoy-oldest:valkey-server envoy-newest:redis-server envoy-newest:valkey-server
+test-versions: build
+	@$(NEED) $(subst :, ,$(VERSIONS))
+	@set -e; for pair in $(VERSIONS); do \
+		export ENVOY=$${pair%:*} REDIS_SERVER=$${pair#*:}; \
+		$$ENVOY --version; $$REDIS_SERVER --version; \
+		$(TEST) --test envoy -- $(ONLY); \
+	done
+
+# The flags are libFuzzer's coverage, which needs no nightly compiler.
+HOST = $(shell rustc --print host-tuple)
+COVERAGE := -Cpasses=sancov-module $(addprefix -Cllvm-args=-sanitizer-coverage-,level=4 inline-8bit-counters pc-table trace-compares)
+fuzz:
+	@$(NEED) c++
+	RUSTFLAGS="$(COVERAGE)" cargo build --locked --release --target $(HOST) $(FUZZER)
+	@set -e; for target in resp framing request policy; do \
+		mkdir -p target/fuzz/$$target; echo "Fuzzing $$target"; \
+		FUZZ_TARGET=$$target target/$(HOST)/release/fuzz target/fuzz/$$target tests/fuzz/seeds/$$target \
+			-max_total_time=$(FUZZ_SECONDS) -timeout=10 -artifact_prefix=target/fuzz/ -verbosity=0 -print_final_stats=1; \
+	done
+
+PYTHON_SOURCES := scripts $(CLIENTS)/python
+RUFF := --config scripts/ruff.toml $(PYTHON_SOURCES) tests
+lint:
+	@$(NEED) clippy rustfmt wasm32-wasip1 wasm32-unknown-unknown c++
+	@$(NEED) luacheck shellcheck go node npm node-packages python-packages actionlint
+	cargo fmt --check
+	cargo fmt --check $(FUZZER)
+	cargo check --locked
+	cargo clippy --locked --all-targets --features cli -- -D warnings
+	cargo clippy --locked --lib --example ceiling --target wasm32-wasip1 -- -D warnings
+	cargo clippy --locked --lib --profile test --target wasm32-unknown-unknown -- -D warnings
+	cargo clippy --locked $(FUZZER) -- -D warnings
+	luacheck --quiet src --std lua51 --read-globals redis struct KEYS ARGV
+	luacheck --quiet benches --std luajit --globals init request done
+	.tools/venv/bin/ruff check $(RUFF)
+	.tools/venv/bin/ruff format --check $(RUFF)
+	.tools/venv/bin/mypy --strict $(PYTHON_SOURCES)
+	shellcheck --external-sources .ci/run $(CLIENTS)/shell/*.sh
+	npm --prefix $(CLIENTS)/typescript run --silent lint
+	cd $(CLIENTS)/go && go vet ./... && ! gofmt -l . | grep .
+	actionlint .github/workflows/*.yml
+
+# BENCH=--help lists the options. The load comes from wrk, so the harness needs no optimising.
+bench: build
+	@$(NEED) envoy redis-server nginx wrk
+	$(RELEASE) --example ceiling --target wasm32-wasip1
+	cargo bench --locked --features cli --profile test --bench bench -- $(BENCH)
+
+dist: build
+	$(RELEASE) --features cli --bin tollgate
+	python3 scripts/dist.py
+
+# A rendered file's first line is the command that writes it.
+examples:
+	cargo build --locked --features cli
+	@set -e; for file in $$(grep -rl '^# tollgate render' envoy); do \
+		line=$$(head -n 1 $$file); echo "$$line" > $$file; env -i target/debug/$${line#??} >> $$file; \
+	done
