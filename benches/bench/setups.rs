@@ -72,7 +72,7 @@ pub fn secret(key: u64) -> String {
 }
 
 pub fn policy() -> Value {
-    let limit = |per: &str| json!({"name": per, "per": [per], "match": [{"paths": ["/api/v1/**"]}], "limit": 1_000_000_000, "window": "month"});
+    let limit = |per: &str| json!({"name": per, "per": [per], "match": [{"paths": ["/api/v1/**"]}], "limit": 1_000_000_000, "window": "1d"});
     json!({"name": "bench", "identity": {"tenant": [{"header": "x-tenant"}]}, "limits": [limit("key"), limit("tenant")]})
 }
 

@@ -1,11 +1,16 @@
 //! What the classifier may ask about a request.
 
 use std::net::IpAddr;
+use std::ops::Range;
 
 /// A request's or a response's headers as Envoy holds them: lower-case names, pseudo-headers among
 /// them, and values that need not be UTF-8.
-#[derive(Clone, Debug, Default)]
-pub struct Headers(pub Vec<(String, Vec<u8>)>);
+#[derive(Default)]
+pub struct Headers {
+    bytes: Vec<u8>,
+    /// Where each name and value lies in `bytes`.
+    places: Vec<(Range<usize>, Range<usize>)>,
+}
 
 /// What Envoy knows beyond the headers.
 pub trait Connection {
@@ -26,8 +31,28 @@ impl Connection for Option<IpAddr> {
 }
 
 impl Headers {
+    /// Reads proxy-wasm's layout in place: a count, each name's and value's length, then the names
+    /// and values, each followed by a zero.
+    pub fn from_host(bytes: Vec<u8>) -> Self {
+        let mut numbers = bytes.as_chunks().0.iter().map(|number| u32::from_le_bytes(*number) as usize);
+        let count = numbers.next().unwrap_or(0).min(bytes.len() / 8);
+        let mut start = 4 + 8 * count;
+        let mut next = || {
+            let place = start..start.saturating_add(numbers.next().unwrap_or(0));
+            start = place.end.saturating_add(1);
+            place
+        };
+        let places = (0..count).map(|_| (next(), next())).collect();
+        Self { bytes, places }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let at = |place: &Range<usize>| self.bytes.get(place.clone()).unwrap_or_default();
+        self.places.iter().map(move |(name, value)| (at(name), at(value)))
+    }
+
     pub fn all<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a [u8]> {
-        self.0.iter().filter(move |(known, _)| known == name).map(|(_, value)| value.trim_ascii())
+        self.iter().filter(move |(known, _)| *known == name.as_bytes()).map(|(_, value)| value.trim_ascii())
     }
 
     pub fn first(&self, name: &str) -> Option<&[u8]> {
@@ -75,11 +100,15 @@ impl Headers {
 
 impl<N: AsRef<str>, V: AsRef<[u8]>> FromIterator<(N, V)> for Headers {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(headers: I) -> Self {
-        Self(
-            headers
-                .into_iter()
-                .map(|(name, value)| (name.as_ref().to_ascii_lowercase(), value.as_ref().to_vec()))
-                .collect(),
-        )
+        let mut bytes = Vec::new();
+        let mut add = |text: &[u8]| {
+            bytes.extend_from_slice(text);
+            bytes.len() - text.len()..bytes.len()
+        };
+        let places = headers
+            .into_iter()
+            .map(|(name, value)| (add(&name.as_ref().as_bytes().to_ascii_lowercase()), add(value.as_ref())))
+            .collect();
+        Self { bytes, places }
     }
 }

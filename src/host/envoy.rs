@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::UNIX_EPOCH;
 
 use proxy_wasm::hostcalls;
-use proxy_wasm::types::{BufferType, MapType};
+use proxy_wasm::types::{BufferType, MapType, Status};
 
 use crate::classify::{Connection, Headers, metadata_text};
 use crate::limit::Millis;
@@ -17,8 +17,20 @@ const LOG_PROPERTY: &str = "tollgate";
 
 pub struct Envoy;
 
+#[link(wasm_import_module = "env")]
+unsafe extern "C" {
+    fn proxy_get_header_map_pairs(map: MapType, data: *mut *mut u8, size: *mut usize) -> Status;
+}
+
+/// The SDK's own getter copies every name and value, and panics on a name that is not UTF-8.
 pub fn headers(map: MapType) -> Headers {
-    Headers(hostcalls::get_map_bytes(map).unwrap_or_default())
+    let (mut data, mut size) = (std::ptr::null_mut(), 0);
+    // SAFETY: the host writes only the two results.
+    if unsafe { proxy_get_header_map_pairs(map, &mut data, &mut size) } != Status::Ok || data.is_null() {
+        return Headers::default();
+    }
+    // SAFETY: the host got these `size` bytes from the SDK's allocator, filled them, and has given them up.
+    Headers::from_host(unsafe { Vec::from_raw_parts(data, size, size) })
 }
 
 pub fn header(map: MapType, name: &str) -> Option<Vec<u8>> {

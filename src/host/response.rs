@@ -70,10 +70,12 @@ impl Responder {
     /// body to put in. A response without a body cannot be given one.
     pub fn replace_response(&mut self, worker: &mut Worker, code: Code, has_body: bool) -> Option<Vec<u8>> {
         let refusal = self.refusal(worker, code);
-        let mut kept = envoy::headers(RESPONSE).0;
-        kept.retain(|(name, _)| is_cors_header(name) && refusal.headers.iter().all(|(ours, _)| ours != name));
-        let kept: Vec<_> =
-            kept.iter().filter_map(|(name, value)| Some((name.as_str(), str::from_utf8(value).ok()?))).collect();
+        let theirs = envoy::headers(RESPONSE);
+        let texts =
+            theirs.iter().filter_map(|(name, value)| Some((str::from_utf8(name).ok()?, str::from_utf8(value).ok()?)));
+        let kept: Vec<_> = texts
+            .filter(|(name, _)| is_cors_header(name) && refusal.headers.iter().all(|(ours, _)| ours != name))
+            .collect();
         if self.is_grpc || !(has_body || self.is_head) {
             self.send(&refusal, &kept);
             return None;

@@ -41,14 +41,18 @@ impl Root {
         let Some(worker) = &self.worker else { return };
         let worker = &mut *worker.borrow_mut();
         first(worker);
+        let mut has_left_root = false;
         for _ in 0..RELEASES_PER_CALLBACK {
             let Some((ticket, answer)) = worker.uplink().and_then(|uplink| uplink.store.next_answer()) else { break };
             worker.metrics.count_failure_in(&answer);
             if let Some(exchange) = ticket.upgrade() {
                 exchange.borrow_mut().release(worker, &ticket, answer);
+                has_left_root = true;
             }
         }
-        let _ = hostcalls::set_effective_context(self.id);
+        if has_left_root {
+            let _ = hostcalls::set_effective_context(self.id);
+        }
         worker.send();
     }
 }

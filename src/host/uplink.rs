@@ -11,9 +11,9 @@ use super::metrics::Metrics;
 use super::worker::Ticket;
 use crate::limit::Millis;
 use crate::policy::{Policy, RedisSettings};
+use crate::store::Cause;
 use crate::store::redis::framing::COUNT_HEADER;
-use crate::store::redis::{Callout, RedisStore};
-use crate::store::{Cause, Failure};
+use crate::store::redis::{Callout, RedisStore, resp};
 
 pub struct Uplink {
     pub store: RedisStore<Ticket>,
@@ -22,6 +22,8 @@ pub struct Uplink {
     /// A shared queue that only this worker uses. Unlike a tick, it wakes the root without delay.
     bell: u32,
     is_ringing: bool,
+    /// The last reading of the clock, each of which is a host call.
+    now: Duration,
     calls: Vec<Call>,
 }
 
@@ -45,6 +47,7 @@ impl Uplink {
             started: Instant::now(),
             bell,
             is_ringing: false,
+            now: Duration::ZERO,
             calls: Vec::new(),
         })
     }
@@ -55,7 +58,8 @@ impl Uplink {
         deadline: &mut Option<Millis>,
         question: impl FnOnce(&mut RedisStore<Ticket>, Millis, Millis) -> A,
     ) -> A {
-        let now = millis(self.started.elapsed());
+        // Requests that come before the bell is answered were all waiting when it was rung.
+        let now = millis(if self.is_ringing { self.now } else { self.read_clock() });
         let answer = question(&mut self.store, *deadline.get_or_insert(now + self.settings.timeout), now);
         self.ring_if_needed();
         answer
@@ -64,10 +68,11 @@ impl Uplink {
     pub fn answer_bell(&mut self) {
         let _ = hostcalls::dequeue_shared_queue(self.bell);
         self.is_ringing = false;
+        self.read_clock();
     }
 
     pub fn send(&mut self, metrics: &mut Metrics) {
-        let now = self.started.elapsed();
+        let now = self.now;
         while let Some(callout) = self.store.next_callout(millis(now)) {
             metrics.count_call(callout.jobs);
             // Envoy takes a timeout of 0 for none.
@@ -83,24 +88,33 @@ impl Uplink {
     pub fn receive(&mut self, token: u32, header_count: usize, body_size: usize, metrics: &mut Metrics) {
         let Some(position) = self.calls.iter().position(|call| call.token == token) else { return };
         let call = self.calls.swap_remove(position);
-        let now = self.started.elapsed();
+        let now = self.read_clock();
         let latency = now.saturating_sub(call.sent_at);
         metrics.record_latency(latency);
+        let body = envoy::buffer(BufferType::HttpCallResponseBody, body_size);
+        // Envoy's own errors are words, so a reply that starts as Redis's do spares reading the status.
         // A callout that was reset has no headers, and asking for one traps.
-        let status = (header_count > 0).then(|| envoy::header(MapType::HttpCallResponseHeaders, ":status")).flatten();
-        let body = match status.as_deref() {
-            Some(b"200") => Ok(envoy::buffer(BufferType::HttpCallResponseBody, body_size)),
-            Some(b"504") => Err(Cause::Timeout),
-            _ if latency >= call.timeout => Err(Cause::Timeout),
-            _ => Err(Cause::NoBridge),
+        let status =
+            || (header_count > 0).then(|| envoy::header(MapType::HttpCallResponseHeaders, ":status")).flatten();
+        let replies = match body.first() {
+            Some(kind) if resp::KINDS.contains(kind) => Ok(body.as_slice()),
+            _ if latency >= call.timeout || status().is_some_and(|status| status == b"504") => {
+                Err(Cause::Timeout.into())
+            }
+            _ => Err(Cause::NoBridge.into()),
         };
-        self.store.receive(call.id, body.as_deref().map_err(|cause| Failure::from(*cause)), millis(now));
+        self.store.receive(call.id, replies, millis(now));
     }
 
     pub fn tick(&mut self) {
-        let now = self.started.elapsed();
+        let now = self.read_clock();
         self.calls.retain(|call| now < call.sent_at + call.timeout + Duration::from_secs(60));
         self.store.tick(millis(now));
+    }
+
+    fn read_clock(&mut self) -> Duration {
+        self.now = self.started.elapsed();
+        self.now
     }
 
     fn dispatch(&self, callout: &Callout, timeout: Duration) -> Option<u32> {
@@ -116,7 +130,7 @@ impl Uplink {
 
     fn ring_if_needed(&mut self) {
         if !self.is_ringing && self.store.has_work() {
-            self.is_ringing = hostcalls::enqueue_shared_queue(self.bell, Some(b"!")).is_ok();
+            self.is_ringing = hostcalls::enqueue_shared_queue(self.bell, None).is_ok();
         }
     }
 }

@@ -34,8 +34,8 @@ pub(super) enum Fate {
     Finished(Result<Done, Failure>),
     /// Redis says that it ran nothing, so the job can go again.
     Resend(Failure),
-    /// The same, but not at once: its slot is moving.
-    ResendLater,
+    /// The same, but not at once: its slot is moving, or Envoy has yet to find its server.
+    ResendLater(Failure),
 }
 
 pub(super) struct Batch<T> {
@@ -46,6 +46,7 @@ pub(super) struct Batch<T> {
 #[derive(Default)]
 pub(super) struct Signs {
     pub answered: bool,
+    pub last_failure: Option<Failure>,
     pub clock: Option<Millis>,
     pub stuck: Option<Stuck>,
 }
@@ -136,6 +137,7 @@ impl<T> Batch<T> {
                 (Ok(_), _) => Cause::BadReply.into(),
             };
             jobs.into_iter().for_each(|job| settle(job, Fate::Finished(Err(failure.clone()))));
+            signs.last_failure = Some(failure);
         }
         signs
     }
@@ -144,12 +146,13 @@ impl<T> Batch<T> {
 fn read_error<T>(error: &[u8], jobs: Vec<Job<T>>, signs: &mut Signs, settle: &mut impl FnMut(Job<T>, Fate)) {
     let failure = Failure::from_redis(error);
     signs.answered |= failure.cause != Cause::Unreachable;
+    signs.last_failure = Some(failure.clone());
     signs.stuck = signs.stuck.or(Stuck::shown_by(error));
     for job in jobs {
         if error.starts_with(b"NOSCRIPT") {
             settle(Job { needs_source: true, ..job }, Fate::Resend(failure.clone()));
-        } else if error.starts_with(b"TRYAGAIN") {
-            settle(job, Fate::ResendLater);
+        } else if error.starts_with(b"TRYAGAIN") || error.ends_with(b"no upstream host") {
+            settle(job, Fate::ResendLater(failure.clone()));
         } else {
             settle(job, Fate::Finished(Err(failure.clone())));
         }

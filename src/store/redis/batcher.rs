@@ -17,7 +17,9 @@ use crate::store::{Cause, Failure};
 pub const MAX_WAITING: usize = 16_384;
 /// A batch closes once it names this many counters, which bounds how long a script holds Redis.
 const MAX_BATCH_NAMES: usize = 512;
-const MAX_CALLS_PER_SHARD: usize = 2;
+/// While a call is out, the next batch gathers. It goes early only if it is already this large.
+const LARGE_BATCH: usize = 128;
+const MAX_CALLS_PER_SHARD: usize = 4;
 const MAX_RESENDS: u8 = 4;
 
 /// An HTTP call for the host to make.
@@ -36,7 +38,7 @@ pub(super) struct Batcher<T> {
     shards: Vec<Shard<T>>,
     flights: Vec<Flight<T>>,
     /// Jobs to queue again at the next tick.
-    parked: Vec<Job<T>>,
+    parked: Vec<(Job<T>, Failure)>,
     finished: VecDeque<(T, Result<Done, Failure>)>,
     waiting: usize,
     last_id: u64,
@@ -159,14 +161,14 @@ impl<T> Batcher<T> {
         for id in lost {
             self.receive(id, Err(Cause::Timeout.into()), now);
         }
-        for job in std::mem::take(&mut self.parked).into_iter().rev() {
+        for (job, failure) in std::mem::take(&mut self.parked).into_iter().rev() {
             match job.deadline <= now + period + self.margin() {
-                true => self.finish(job, Err(Cause::NotReady.into())),
+                true => self.finish(job, Err(failure)),
                 false => self.enqueue(job, VecDeque::push_front),
             }
         }
         for shard in 0..self.shards.len() {
-            self.fail_queued(shard, Cause::Timeout, |job| job.deadline <= now + period);
+            self.fail_queued(shard, &Cause::Timeout.into(), |job| job.deadline <= now + period);
         }
     }
 
@@ -182,10 +184,12 @@ impl<T> Batcher<T> {
         }
         match self.shards.get_mut(number) {
             Some(shard) if !shard.health.is_down() => push(&mut shard.queue, job),
-            shard => {
-                shard.into_iter().for_each(|shard| shard.health.aim_at(job.work.first_name()));
-                self.finish(job, Err(Cause::CircuitOpen.into()));
+            Some(shard) => {
+                shard.health.aim_at(job.work.first_name());
+                let failure = shard.health.failure();
+                self.finish(job, Err(failure));
             }
+            None => self.finish(job, Err(Cause::Unreachable.into())),
         }
     }
 
@@ -194,11 +198,11 @@ impl<T> Batcher<T> {
         self.finished.push_back((job.owner, result));
     }
 
-    fn fail_queued(&mut self, shard: usize, cause: Cause, is_doomed: impl Fn(&Job<T>) -> bool) {
+    fn fail_queued(&mut self, shard: usize, failure: &Failure, is_doomed: impl Fn(&Job<T>) -> bool) {
         let Some(shard) = self.shards.get_mut(shard).filter(|shard| shard.queue.iter().any(&is_doomed)) else { return };
         let doomed: VecDeque<_>;
         (doomed, shard.queue) = shard.queue.drain(..).partition(is_doomed);
-        doomed.into_iter().for_each(|job| self.finish(job, Err(cause.into())));
+        doomed.into_iter().for_each(|job| self.finish(job, Err(failure.clone())));
     }
 
     /// The next batch of a shard that has room for a call.
@@ -255,10 +259,11 @@ impl<T> Batcher<T> {
             Fate::Finished(result) => self.finish(job, result),
             Fate::Resend(failure) if job.resends >= MAX_RESENDS => self.finish(job, Err(failure)),
             Fate::Resend(_) => resent.push(Job { resends: job.resends + 1, ..job }),
-            Fate::ResendLater => self.parked.push(job),
+            Fate::ResendLater(failure) => self.parked.push((job, failure)),
         });
-        if let (Some(shard), Some(clock)) = (self.shards.get_mut(shard), signs.clock) {
-            shard.clock.observe(clock, sent_at, now);
+        if let Some(shard) = self.shards.get_mut(shard) {
+            signs.clock.into_iter().for_each(|clock| shard.clock.observe(clock, sent_at, now));
+            signs.last_failure.iter().for_each(|failure| shard.health.blame(failure));
         }
         let stuck = signs.stuck.filter(|stuck| *stuck != Stuck::OnReplica || self.shard_map.is_none());
         self.end_call(shard, signs.answered, stuck);
@@ -285,7 +290,8 @@ impl<T> Batcher<T> {
         shard.calls -= 1;
         shard.health.record(answered, stuck);
         if shard.health.is_down() {
-            self.fail_queued(number, Cause::CircuitOpen, |_| true);
+            let failure = shard.health.failure();
+            self.fail_queued(number, &failure, |_| true);
         }
     }
 }
@@ -296,6 +302,6 @@ impl<T> Shard<T> {
     }
 
     fn can_send(&self) -> bool {
-        !self.queue.is_empty() && self.calls < MAX_CALLS_PER_SHARD
+        self.calls < MAX_CALLS_PER_SHARD && self.queue.len() >= if self.calls == 0 { 1 } else { LARGE_BATCH }
     }
 }

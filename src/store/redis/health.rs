@@ -2,6 +2,7 @@
 
 use super::resp;
 use crate::limit::{Millis, SECOND};
+use crate::store::{Cause, Failure};
 
 const FAILURES_TO_OPEN: u32 = 3;
 const PROBE_INTERVAL: Millis = 100;
@@ -32,6 +33,8 @@ impl StoreClock {
 #[derive(Default)]
 pub(super) struct Health {
     failures: u32,
+    /// What requests fail with meanwhile, which names the last real cause.
+    failure: Option<Failure>,
     probe_at: Millis,
     stuck: Option<Stuck>,
     reconnect_at: Millis,
@@ -65,6 +68,14 @@ impl Health {
     pub fn record(&mut self, answered: bool, stuck: Option<Stuck>) {
         self.failures = if answered { 0 } else { self.failures.saturating_add(1) };
         self.stuck = stuck;
+    }
+
+    pub fn blame(&mut self, failure: &Failure) {
+        self.failure = Some(Failure::with_detail(Cause::CircuitOpen, &failure.to_string()));
+    }
+
+    pub fn failure(&self) -> Failure {
+        self.failure.clone().unwrap_or(Cause::CircuitOpen.into())
     }
 
     pub fn aim_at(&mut self, name: &str) {

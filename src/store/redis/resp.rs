@@ -1,5 +1,8 @@
 //! The little of Redis's protocol that we speak. The reader neither recurses nor allocates.
 
+/// The bytes that a reply can start with.
+pub const KINDS: &[u8] = b"+-:$*";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reply<'a> {
     Bulk(&'a [u8]),
@@ -50,7 +53,7 @@ pub fn read(input: &[u8]) -> Result<(Reply<'_>, &[u8]), Unreadable> {
 /// One element, how many children follow it, and the rest.
 fn read_element(input: &[u8]) -> Result<(Reply<'_>, usize, &[u8]), Unreadable> {
     let (kind, input) = input.split_first().ok_or(Unreadable::Incomplete)?;
-    if !b"+-:$*".contains(kind) {
+    if !KINDS.contains(kind) {
         return Err(Unreadable::Malformed);
     }
     let (line, rest) = take_line(input, input.iter().position(|byte| *byte == b'\r').ok_or(Unreadable::Incomplete)?)?;
