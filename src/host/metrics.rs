@@ -10,7 +10,6 @@ use proxy_wasm::hostcalls;
 use proxy_wasm::types::MetricType;
 
 use crate::policy::{Code, Limit, Policy};
-use crate::store::redis::Answer;
 use crate::store::{Cause, Failure, Ruling, Standing};
 
 /// The least time between two log lines about one cause, in one worker.
@@ -83,15 +82,8 @@ impl Metrics {
         self.count(self.first_reply + code as usize);
     }
 
-    pub fn count_failure_in(&mut self, answer: &Answer) {
-        let failure = match answer {
-            Answer::Verdict(verdict) => verdict.failure.as_ref(),
-            Answer::Account(lookup) => lookup.as_ref().err(),
-        };
-        failure.into_iter().for_each(|failure| self.count_failure(failure));
-    }
-
-    pub fn count_failure(&mut self, failure: &Failure) {
+    pub fn count_failure(&mut self, failure: Option<&Failure>) {
+        let Some(failure) = failure else { return };
         self.count(self.first_failure + failure.cause as usize);
         let now = Instant::now();
         let logged_at = self.logged_at.get_mut(failure.cause as usize);

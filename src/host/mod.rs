@@ -1,5 +1,6 @@
 //! The only code that knows proxy-wasm.
 
+mod bell;
 mod bridge;
 mod envoy;
 mod exchange;

@@ -43,8 +43,7 @@ impl Root {
         first(worker);
         let mut has_left_root = false;
         for _ in 0..RELEASES_PER_CALLBACK {
-            let Some((ticket, answer)) = worker.uplink().and_then(|uplink| uplink.store.next_answer()) else { break };
-            worker.metrics.count_failure_in(&answer);
+            let Some((ticket, answer)) = worker.next_answer() else { break };
             if let Some(exchange) = ticket.upgrade() {
                 exchange.borrow_mut().release(worker, &ticket, answer);
                 has_left_root = true;
@@ -59,7 +58,7 @@ impl Root {
 
 impl Context for Root {
     fn on_http_call_response(&mut self, token: u32, header_count: usize, body_size: usize, _: usize) {
-        self.work(|worker| worker.receive(token, header_count, body_size));
+        self.work(|worker| worker.on_reply(token, header_count, body_size));
     }
 }
 
@@ -81,10 +80,10 @@ impl RootContext for Root {
     }
 
     fn on_queue_ready(&mut self, _: u32) {
-        self.work(|worker| worker.uplink().into_iter().for_each(|uplink| uplink.answer_bell()));
+        self.work(Worker::on_bell);
     }
 
     fn on_tick(&mut self) {
-        self.work(Worker::tick);
+        self.work(Worker::on_tick);
     }
 }

@@ -1,11 +1,11 @@
-//! Connects the Redis store to Envoy: callouts to the bridge, a clock, and the bell that wakes the
-//! root context.
+//! Connects the Redis store to Envoy: callouts to the bridge, and a clock.
 
 use std::time::{Duration, Instant};
 
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::{BufferType, MapType};
 
+use super::bell::Bell;
 use super::envoy;
 use super::metrics::Metrics;
 use super::worker::Ticket;
@@ -19,9 +19,6 @@ pub struct Uplink {
     pub store: RedisStore<Ticket>,
     settings: RedisSettings,
     started: Instant,
-    /// A shared queue that only this worker uses. Unlike a tick, it wakes the root without delay.
-    bell: u32,
-    is_ringing: bool,
     /// The last reading of the clock, each of which is a host call.
     now: Duration,
     calls: Vec<Call>,
@@ -35,40 +32,16 @@ struct Call {
 }
 
 impl Uplink {
-    /// `bell_name` must be random: workers start in the same microsecond, and two that share a
-    /// queue hang one of them.
-    pub fn new(policy: &Policy, settings: &RedisSettings, bell_name: [u8; 16]) -> Result<Self, String> {
-        let bell =
-            hostcalls::register_shared_queue(&hex::encode(bell_name)).map_err(|_| "the host gives no shared queue")?;
+    pub fn new(policy: &Policy, settings: &RedisSettings) -> Self {
         let store = RedisStore::new(policy, settings);
-        Ok(Self {
-            store,
-            settings: settings.clone(),
-            started: Instant::now(),
-            bell,
-            is_ringing: false,
-            now: Duration::ZERO,
-            calls: Vec::new(),
-        })
+        Self { store, settings: settings.clone(), started: Instant::now(), now: Duration::ZERO, calls: Vec::new() }
     }
 
-    /// Puts a question to the store, with the request's deadline and the time.
-    pub fn ask<A>(
-        &mut self,
-        deadline: &mut Option<Millis>,
-        question: impl FnOnce(&mut RedisStore<Ticket>, Millis, Millis) -> A,
-    ) -> A {
-        // Requests that come before the bell is answered were all waiting when it was rung.
-        let now = millis(if self.is_ringing { self.now } else { self.read_clock() });
-        let answer = question(&mut self.store, *deadline.get_or_insert(now + self.settings.timeout), now);
-        self.ring_if_needed();
-        answer
-    }
-
-    pub fn answer_bell(&mut self) {
-        let _ = hostcalls::dequeue_shared_queue(self.bell);
-        self.is_ringing = false;
-        self.read_clock();
+    /// A request's deadline, which its first question sets, and the time.
+    pub fn times(&mut self, deadline: &mut Option<Millis>, bell: &Bell) -> (Millis, Millis) {
+        // Requests that come before the bell is answered were already waiting when it was rung.
+        let now = millis(if bell.is_ringing() { self.now } else { self.read_clock() });
+        (*deadline.get_or_insert(now + self.settings.timeout), now)
     }
 
     pub fn send(&mut self, metrics: &mut Metrics) {
@@ -82,7 +55,6 @@ impl Uplink {
                 None => self.store.receive(callout.id, Err(Cause::NoBridge.into()), millis(now)),
             }
         }
-        self.ring_if_needed();
     }
 
     pub fn receive(&mut self, token: u32, header_count: usize, body_size: usize, metrics: &mut Metrics) {
@@ -112,7 +84,7 @@ impl Uplink {
         self.store.tick(millis(now));
     }
 
-    fn read_clock(&mut self) -> Duration {
+    pub fn read_clock(&mut self) -> Duration {
         self.now = self.started.elapsed();
         self.now
     }
@@ -126,12 +98,6 @@ impl Uplink {
             (COUNT_HEADER, digits.format(callout.commands)),
         ];
         hostcalls::dispatch_http_call(&self.settings.cluster, headers, Some(&callout.body), Vec::new(), timeout).ok()
-    }
-
-    fn ring_if_needed(&mut self) {
-        if !self.is_ringing && self.store.has_work() {
-            self.is_ringing = hostcalls::enqueue_shared_queue(self.bell, None).is_ok();
-        }
     }
 }
 

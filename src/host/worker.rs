@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use proxy_wasm::hostcalls;
 
+use super::bell::Bell;
 use super::envoy::Envoy;
 use super::exchange::Exchange;
 use super::metrics::Metrics;
@@ -14,8 +15,8 @@ use crate::classify::Charge;
 use crate::limit::Millis;
 use crate::policy::{Digest, Policy, StoreSettings};
 use crate::store::Verdict;
-use crate::store::local::LocalStore;
-use crate::store::redis::{Lookup, tick_period};
+use crate::store::local::{LocalQueue, LocalStore};
+use crate::store::redis::{Answer, Lookup, tick_period};
 
 const METRICS_PERIOD: Millis = 100;
 
@@ -26,22 +27,24 @@ pub struct Worker {
     pub policy: Rc<Policy>,
     pub metrics: Metrics,
     pub random: fastrand::Rng,
+    bell: Bell,
     store: Store,
 }
 
 enum Store {
-    Local(LocalStore<Envoy>),
+    Local(LocalQueue<Ticket, Envoy>),
     Redis(Box<Uplink>),
 }
 
 impl Worker {
-    pub fn start(policy: Policy) -> Result<Self, String> {
+    pub fn start(policy: Policy) -> Result<Self, &'static str> {
         let (store, tick) = match &policy.store {
             StoreSettings::Local { max_counters } => {
-                (Store::Local(LocalStore::open(Envoy, &policy.name, *max_counters, entropy()?)), METRICS_PERIOD)
+                let store = LocalStore::open(Envoy, &policy.name, *max_counters, entropy()?);
+                (Store::Local(LocalQueue::new(store)), METRICS_PERIOD)
             }
             StoreSettings::Redis(settings) => {
-                (Store::Redis(Box::new(Uplink::new(&policy, settings, entropy()?)?)), tick_period(settings.timeout))
+                (Store::Redis(Box::new(Uplink::new(&policy, settings))), tick_period(settings.timeout))
             }
         };
         let _ = hostcalls::set_tick_period(Duration::from_millis(tick));
@@ -52,58 +55,93 @@ impl Worker {
             );
         }
         let random = fastrand::Rng::with_seed(u64::from_le_bytes(entropy()?));
-        Ok(Self { metrics: Metrics::new(&policy), policy: Rc::new(policy), random, store })
+        Ok(Self {
+            metrics: Metrics::new(&policy),
+            policy: Rc::new(policy),
+            random,
+            bell: Bell::new(entropy()?)?,
+            store,
+        })
     }
 
     /// Returns the verdict, or else answers the ticket later. The first wait sets `deadline`.
     pub fn charge(&mut self, ticket: &Ticket, charges: Vec<Charge>, deadline: &mut Option<Millis>) -> Option<Verdict> {
-        match &mut self.store {
-            _ if charges.is_empty() => Some(Verdict::default()),
-            Store::Local(store) => {
-                let verdict = store.charge(&charges);
-                verdict.failure.iter().for_each(|failure| self.metrics.count_failure(failure));
-                Some(verdict)
-            }
+        let verdict = match &mut self.store {
+            _ if charges.is_empty() => return Some(Verdict::default()),
+            Store::Local(queue) => queue.charge(ticket.clone(), charges),
             Store::Redis(uplink) => {
-                uplink.ask(deadline, |store, deadline, now| store.charge(ticket.clone(), charges.into(), deadline, now))
+                let (deadline, now) = uplink.times(deadline, &self.bell);
+                uplink.store.charge(ticket.clone(), charges.into(), deadline, now)
             }
-        }
+        };
+        self.ring_if_needed();
+        self.metrics.count_failure(verdict.as_ref()?.failure.as_ref());
+        verdict
     }
 
     /// Returns the key's account, or else answers the ticket later.
     pub fn look_up(&mut self, ticket: &Ticket, key: Digest, deadline: &mut Option<Millis>) -> Option<Lookup> {
-        let Some(uplink) = self.uplink() else { return Some(Ok(None)) };
-        let lookup = uplink.ask(deadline, |store, deadline, now| store.look_up(ticket.clone(), key, deadline, now))?;
-        Some(lookup.inspect_err(|failure| self.metrics.count_failure(failure)))
+        let Store::Redis(uplink) = &mut self.store else { return Some(Ok(None)) };
+        let (deadline, now) = uplink.times(deadline, &self.bell);
+        let lookup = uplink.store.look_up(ticket.clone(), key, deadline, now);
+        self.ring_if_needed();
+        self.metrics.count_failure(lookup.as_ref()?.as_ref().err());
+        lookup
     }
 
-    pub fn uplink(&mut self) -> Option<&mut Uplink> {
-        match &mut self.store {
-            Store::Local(_) => None,
-            Store::Redis(uplink) => Some(uplink),
-        }
+    pub fn next_answer(&mut self) -> Option<(Ticket, Answer)> {
+        let (ticket, answer) = match &mut self.store {
+            Store::Local(queue) => queue.next_answer().map(|(ticket, verdict)| (ticket, Answer::Verdict(verdict)))?,
+            Store::Redis(uplink) => uplink.store.next_answer()?,
+        };
+        self.metrics.count_failure(match &answer {
+            Answer::Verdict(verdict) => verdict.failure.as_ref(),
+            Answer::Account(lookup) => lookup.as_ref().err(),
+        });
+        Some((ticket, answer))
     }
 
+    /// Sends what has gathered, and rings again if more is left to do.
     pub fn send(&mut self) {
         if let Store::Redis(uplink) = &mut self.store {
             uplink.send(&mut self.metrics);
         }
+        self.ring_if_needed();
     }
 
-    pub fn receive(&mut self, token: u32, header_count: usize, body_size: usize) {
+    pub fn on_bell(&mut self) {
+        self.bell.answer();
+        if let Store::Redis(uplink) = &mut self.store {
+            uplink.read_clock();
+        }
+    }
+
+    pub fn on_reply(&mut self, token: u32, header_count: usize, body_size: usize) {
         if let Store::Redis(uplink) = &mut self.store {
             uplink.receive(token, header_count, body_size, &mut self.metrics);
         }
     }
 
-    pub fn tick(&mut self) {
+    pub fn on_tick(&mut self) {
         self.metrics.flush();
-        self.uplink().into_iter().for_each(Uplink::tick);
+        if let Store::Redis(uplink) = &mut self.store {
+            uplink.tick();
+        }
+    }
+
+    fn ring_if_needed(&mut self) {
+        let has_work = match &self.store {
+            Store::Local(queue) => queue.has_work(),
+            Store::Redis(uplink) => uplink.store.has_work(),
+        };
+        if has_work {
+            self.bell.ring();
+        }
     }
 }
 
-fn entropy<const N: usize>() -> Result<[u8; N], String> {
+fn entropy<const N: usize>() -> Result<[u8; N], &'static str> {
     let mut bytes = [0; N];
-    getrandom::getrandom(&mut bytes).map_err(|error| format!("the host gives no random numbers: {error}"))?;
+    getrandom::getrandom(&mut bytes).map_err(|_| "the host gives no random numbers")?;
     Ok(bytes)
 }

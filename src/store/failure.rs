@@ -71,7 +71,7 @@ impl Cause {
             Self::CircuitOpen => {
                 ("circuit_open", "Redis failed several calls in a row, so requests do not wait until it answers again")
             }
-            Self::Overloaded => ("overloaded", "too many requests are waiting for Redis in this worker"),
+            Self::Overloaded => ("overloaded", "too many requests are waiting for the store in this worker"),
             Self::Auth => {
                 ("auth", "Redis refused the password or the command; check the user, the password and the ACL")
             }

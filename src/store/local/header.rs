@@ -4,7 +4,7 @@ use super::SharedData;
 use super::page::CounterId;
 use crate::limit::{Millis, SECOND};
 
-/// A holder needs microseconds. One that takes this long has died, and its lock is taken over.
+/// A holder needs well under a millisecond. One that takes this long has died, and its lock is taken over.
 const LEASE: Millis = SECOND;
 
 pub(super) struct Header {
@@ -22,19 +22,11 @@ impl Header {
         Self { locked_at: 0, live: 0, pages, sweep_cursor: 0, secret }
     }
 
-    /// Spins until it holds the lock, and returns the time at which it took it.
-    pub fn lock(data: &mut impl SharedData, name: &str) -> Option<(Self, Millis)> {
-        loop {
-            let (bytes, version) = data.get(name);
-            let mut header = Self::read(&bytes)?;
-            let now = data.now();
-            if header.locked_at == 0 || now.abs_diff(header.locked_at) > LEASE {
-                header.locked_at = now;
-                if data.set(name, &header.to_bytes(), version) {
-                    return Some((header, now));
-                }
-            }
-        }
+    /// `version` is the one that the header was read with.
+    pub fn try_lock(&mut self, data: &mut impl SharedData, name: &str, version: Option<u32>, now: Millis) -> bool {
+        let is_free = self.locked_at == 0 || now.abs_diff(self.locked_at) > LEASE;
+        self.locked_at = now;
+        is_free && data.set(name, &self.to_bytes(), version)
     }
 
     pub fn unlock(mut self, data: &mut impl SharedData, name: &str) {

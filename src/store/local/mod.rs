@@ -6,22 +6,24 @@
 
 mod header;
 mod page;
+mod queue;
+mod turn;
 
 #[cfg(test)]
 mod tests;
 
 use std::collections::HashMap;
 
-use siphasher::sip128::SipHasher13;
+pub use queue::LocalQueue;
 
-use super::{Cause, Failure, Reading, Verdict, admits, apply};
+use super::{Cause, Failure, Verdict};
 use crate::classify::Charge;
 use crate::classify::names::PREFIX;
 use crate::limit::Millis;
 use header::Header;
-use page::{CounterId, Page};
+use turn::Turn;
 
-/// How many pages a full store searches for expired counters before it fails a request.
+/// How many pages a full store searches for expired counters in one turn, before it fails requests.
 const SWEEP_PAGES: u32 = 256;
 const COUNTERS_PER_PAGE: u64 = 4;
 
@@ -52,77 +54,28 @@ impl<D: SharedData> LocalStore<D> {
         Self { data, name, max_counters }
     }
 
+    /// For a store that no one else uses.
     pub fn charge(&mut self, charges: &[Charge]) -> Verdict {
-        let Some((mut header, now)) = Header::lock(&mut self.data, &self.name) else {
-            return Verdict::failed(charges, Failure::with_detail(Cause::ForeignValue, "the local store's header"));
+        let verdict = self.try_charge_all([charges].into_iter()).and_then(|mut verdicts| verdicts.pop());
+        verdict.unwrap_or_else(|| Verdict::failed(charges, Cause::Timeout.into()))
+    }
+
+    /// Settles the requests in turn. `None` if another worker has the lock.
+    fn try_charge_all<'a>(&mut self, requests: impl Iterator<Item = &'a [Charge]> + Clone) -> Option<Vec<Verdict>> {
+        let fail_all = |cause, detail| {
+            requests.clone().map(|charges| Verdict::failed(charges, Failure::with_detail(cause, detail))).collect()
         };
-        let verdict = self.settle(&mut header, charges, now);
-        header.unlock(&mut self.data, &self.name);
-        verdict
-    }
-
-    fn settle(&mut self, header: &mut Header, charges: &[Charge], now: Millis) -> Verdict {
-        // The secret key keeps clients from choosing names that crowd one page.
-        let hasher = SipHasher13::new_with_key(&header.secret);
-        let ids: Vec<CounterId> =
-            charges.iter().map(|charge| hasher.hash(charge.counter.as_bytes()).as_bytes()).collect();
-        let mut pages: Vec<Page> = Vec::with_capacity(ids.len());
-        let mut readings = Vec::with_capacity(ids.len());
-        let mut newcomers = Vec::new();
-        for (position, (charge, id)) in charges.iter().zip(&ids).enumerate() {
-            let number = header.page_of(id);
-            if pages.iter().all(|page| page.number != number) {
-                pages.push(self.load(header, number, now));
-            }
-            let stored = pages.iter().find_map(|page| page.get(id));
-            let before = charge.rate.advance(stored, now);
-            if stored.is_none() && apply(charge, &before).is_some() {
-                newcomers.push((charge.limit.shadow, position));
-            }
-            readings.push(Ok(Reading { now, before }));
+        let (bytes, version) = self.data.get(&self.name);
+        let Some(mut header) = Header::read(&bytes) else {
+            return Some(fail_all(Cause::ForeignValue, "the local store's header"));
+        };
+        let now = self.data.now();
+        if !header.try_lock(&mut self.data, &self.name, version, now) {
+            return None;
         }
-
-        if !newcomers.is_empty() && admits(charges, &readings) {
-            let room = self.make_room(header, newcomers.len(), &pages, now);
-            // Shadow limits go without first.
-            newcomers.sort_unstable();
-            for (_, position) in newcomers.iter().skip(room) {
-                readings.get_mut(*position).into_iter().for_each(|reading| *reading = Err(Cause::Full.into()));
-            }
-        }
-        if admits(charges, &readings) {
-            for ((charge, id), reading) in charges.iter().zip(&ids).zip(&readings) {
-                let after = reading.as_ref().ok().and_then(|reading| apply(charge, &reading.before));
-                let page = pages.iter_mut().find(|page| page.number == header.page_of(id));
-                if let (Some(after), Some(page)) = (after, page) {
-                    header.live += u64::from(page.put(id, &after, charge.rate.full_at(&after)));
-                }
-            }
-        }
-        match pages.iter().all(|page| page.save(&mut self.data)) {
-            true => Verdict::new(charges, &readings),
-            false => Verdict::failed(charges, Failure::with_detail(Cause::Timeout, "a stalled worker lost the lock")),
-        }
-    }
-
-    fn load(&mut self, header: &mut Header, number: u32, now: Millis) -> Page {
-        let mut page = Page::load(&mut self.data, &self.name, number);
-        header.live = header.live.saturating_sub(page.drop_expired(now));
-        page
-    }
-
-    /// How many more counters fit, after sweeping if fewer than `wanted` do.
-    fn make_room(&mut self, header: &mut Header, wanted: usize, open: &[Page], now: Millis) -> usize {
-        for _ in 0..SWEEP_PAGES {
-            if header.live + wanted as u64 <= self.max_counters {
-                break;
-            }
-            let number = header.next_to_sweep();
-            if open.iter().all(|page| page.number != number) {
-                self.load(header, number, now).save(&mut self.data);
-            }
-        }
-        usize::try_from(self.max_counters.saturating_sub(header.live)).unwrap_or(usize::MAX)
+        let mut turn = Turn::new(self, header, now);
+        let verdicts = requests.clone().map(|charges| turn.settle(charges)).collect();
+        Some(if turn.finish() { verdicts } else { fail_all(Cause::Timeout, "a stalled worker lost the lock") })
     }
 }
 

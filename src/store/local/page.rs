@@ -9,7 +9,6 @@ const ID: usize = size_of::<CounterId>();
 type Entry = [u8; ID + 6 + Counter::SIZE];
 
 pub(super) struct Page {
-    pub number: u32,
     name: String,
     bytes: Vec<u8>,
     version: Option<u32>,
@@ -20,7 +19,7 @@ impl Page {
     pub fn load(data: &mut impl SharedData, table: &str, number: u32) -> Self {
         let name = [table, itoa::Buffer::new().format(number)].concat();
         let (bytes, version) = data.get(&name);
-        Self { number, name, bytes, version, changed: false }
+        Self { name, bytes, version, changed: false }
     }
 
     /// False if another worker has written the page meanwhile.

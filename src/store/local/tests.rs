@@ -48,8 +48,19 @@ fn expired_counters_make_room_and_names_stay_bounded() {
 fn a_dead_holder_s_lock_is_taken_over_and_reopening_keeps_the_counts() {
     let mut store = store(10);
     store.charge(&charges("k", "enforce"));
-    Header::lock(&mut store.data, &store.name).unwrap();
-    store.data.now += 1001;
+    assert!(Header::read(&store.data.get("tg1:p:").0).unwrap().try_lock(&mut store.data, "tg1:p:", None, START));
+    store.data.now += 1000;
+    assert!(store.try_charge_all([charges("k", "enforce").as_slice()].into_iter()).is_none());
+    store.data.now += 1;
     let mut reopened = LocalStore::open(store.data, "p", 1_000_000, [9; 16]);
     assert_eq!(reopened.charge(&charges("k", "enforce")).standings[0].remaining, 0);
+}
+
+#[test]
+fn the_queue_is_bounded_and_answers_in_order() {
+    let (mut queue, charges) = (LocalQueue::new(store(10)), charges("k", "enforce"));
+    assert!((0..crate::store::MAX_WAITING).all(|ticket| queue.charge(ticket, charges.clone()).is_none()));
+    assert_eq!(queue.charge(0, charges).unwrap().failure.unwrap().cause, Cause::Overloaded);
+    let answers = std::iter::from_fn(|| queue.next_answer()).map(|(ticket, verdict)| (ticket, verdict.refuses()));
+    assert!(answers.eq((0..crate::store::MAX_WAITING).map(|ticket| (ticket, ticket >= 2))));
 }
