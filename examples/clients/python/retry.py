@@ -36,9 +36,7 @@ class Client:
         self.attempts = attempts
         self._not_before = 0.0
 
-    def request(
-        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None
-    ) -> Response:
+    def request(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None) -> Response:
         """Retries on 429 and 503, and returns the last response."""
         request = urllib.request.Request(url, body, dict(headers), method=method)
         if method not in ("GET", "HEAD", "OPTIONS") and not request.has_header("Idempotency-key"):
@@ -57,9 +55,7 @@ class Client:
 
 def _pause_after(response: Response) -> float:
     """Below a tenth of the limit, spreads what is left over the time until the reset."""
-    limit, remaining, reset = (
-        response.number(f"X-RateLimit-{name}") for name in ("Limit", "Remaining", "Reset")
-    )
+    limit, remaining, reset = (response.number(f"X-RateLimit-{name}") for name in ("Limit", "Remaining", "Reset"))
     if limit is None or remaining is None or reset is None or 10 * remaining >= limit:
         return 0
     return min((reset - time.time()) / (remaining + 1), 60)

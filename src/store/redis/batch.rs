@@ -46,6 +46,8 @@ pub(super) struct Batch<T> {
 #[derive(Default)]
 pub(super) struct Signs {
     pub answered: bool,
+    /// Envoy knows of no server for the names.
+    pub has_no_host: bool,
     pub last_failure: Option<Failure>,
     pub clock: Option<Millis>,
     pub stuck: Option<Stuck>,
@@ -146,12 +148,14 @@ impl<T> Batch<T> {
 fn read_error<T>(error: &[u8], jobs: Vec<Job<T>>, signs: &mut Signs, settle: &mut impl FnMut(Job<T>, Fate)) {
     let failure = Failure::from_redis(error);
     signs.answered |= failure.cause != Cause::Unreachable;
+    let has_no_host = error.ends_with(b"no upstream host");
+    signs.has_no_host |= has_no_host;
     signs.last_failure = Some(failure.clone());
     signs.stuck = signs.stuck.or(Stuck::shown_by(error));
     for job in jobs {
         if error.starts_with(b"NOSCRIPT") {
             settle(Job { needs_source: true, ..job }, Fate::Resend(failure.clone()));
-        } else if error.starts_with(b"TRYAGAIN") || error.ends_with(b"no upstream host") {
+        } else if error.starts_with(b"TRYAGAIN") || has_no_host {
             settle(job, Fate::ResendLater(failure.clone()));
         } else {
             settle(job, Fate::Finished(Err(failure.clone())));

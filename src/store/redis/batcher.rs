@@ -6,20 +6,14 @@
 use std::collections::VecDeque;
 
 use super::batch::{Batch, Done, Fate, Job, Work};
-use super::health::{Health, StoreClock, Stuck};
+use super::health::Stuck;
 use super::resp::{self, Reply};
-use super::shards::{self, ShardMap};
+use super::shard::Shard;
+use super::shard_map::{self, ShardMap};
 use crate::limit::Millis;
 use crate::policy::RedisSettings;
-use crate::store::{Cause, Failure};
+use crate::store::{Cause, Failure, MAX_WAITING};
 
-/// Jobs that one worker holds, queued or in flight.
-pub const MAX_WAITING: usize = 16_384;
-/// A batch closes once it names this many counters, which bounds how long a script holds Redis.
-const MAX_BATCH_NAMES: usize = 512;
-/// While a call is out, the next batch gathers. It goes early only if it is already this large.
-const LARGE_BATCH: usize = 128;
-const MAX_CALLS_PER_SHARD: usize = 4;
 const MAX_RESENDS: u8 = 4;
 
 /// An HTTP call for the host to make.
@@ -42,13 +36,6 @@ pub(super) struct Batcher<T> {
     finished: VecDeque<(T, Result<Done, Failure>)>,
     waiting: usize,
     last_id: u64,
-}
-
-struct Shard<T> {
-    queue: VecDeque<Job<T>>,
-    calls: usize,
-    clock: StoreClock,
-    health: Health,
 }
 
 struct Flight<T> {
@@ -85,7 +72,7 @@ impl<T> Batcher<T> {
     }
 
     pub fn slot_of(&self, name: &str) -> u16 {
-        if self.shard_map.is_some() { shards::slot(name) } else { 0 }
+        if self.shard_map.is_some() { shard_map::slot(name) } else { 0 }
     }
 
     pub fn submit(&mut self, owner: T, work: Work, slot: u16, deadline: Millis) {
@@ -140,7 +127,7 @@ impl<T> Batcher<T> {
         });
         match flight.purpose {
             Purpose::Jobs { shard, batch } => self.receive_batch(shard, batch, replies, flight.sent_at, now),
-            Purpose::Probe { shard } => self.end_call(shard, is_from_redis, None),
+            Purpose::Probe { shard } => self.end_call(shard, Some(is_from_redis), None),
             Purpose::ShardMap => self.receive_shard_map(first, now),
             Purpose::Reconnect(Stuck::Unauthenticated) => {}
             Purpose::Reconnect(Stuck::OnReplica) => {
@@ -162,10 +149,14 @@ impl<T> Batcher<T> {
             self.receive(id, Err(Cause::Timeout.into()), now);
         }
         for (job, failure) in std::mem::take(&mut self.parked).into_iter().rev() {
-            match job.deadline <= now + period + self.margin() {
-                true => self.finish(job, Err(failure)),
-                false => self.enqueue(job, VecDeque::push_front),
+            if job.deadline > now + period + self.margin() {
+                self.enqueue(job, VecDeque::push_front);
+                continue;
             }
+            if failure.cause == Cause::Unreachable {
+                self.record_health(self.shard_of(job.slot), false, None);
+            }
+            self.finish(job, Err(failure));
         }
         for shard in 0..self.shards.len() {
             self.fail_queued(shard, &Cause::Timeout.into(), |job| job.deadline <= now + period);
@@ -177,8 +168,12 @@ impl<T> Batcher<T> {
         self.timeout / 10
     }
 
+    fn shard_of(&self, slot: u16) -> usize {
+        self.shard_map.as_ref().map_or(0, |map| map.shard_of(slot))
+    }
+
     fn enqueue(&mut self, job: Job<T>, push: fn(&mut VecDeque<Job<T>>, Job<T>)) {
-        let number = self.shard_map.as_ref().map_or(0, |map| map.shard_of(job.slot));
+        let number = self.shard_of(job.slot);
         if self.shards.len() <= number {
             self.shards.resize_with(number + 1, Shard::new);
         }
@@ -199,34 +194,20 @@ impl<T> Batcher<T> {
     }
 
     fn fail_queued(&mut self, shard: usize, failure: &Failure, is_doomed: impl Fn(&Job<T>) -> bool) {
-        let Some(shard) = self.shards.get_mut(shard).filter(|shard| shard.queue.iter().any(&is_doomed)) else { return };
-        let doomed: VecDeque<_>;
-        (doomed, shard.queue) = shard.queue.drain(..).partition(is_doomed);
+        let doomed = self.shards.get_mut(shard).map(|shard| shard.take_if(is_doomed)).unwrap_or_default();
         doomed.into_iter().for_each(|job| self.finish(job, Err(failure.clone())));
     }
 
     /// The next batch of a shard that has room for a call.
     fn take_jobs(&mut self, now: Millis) -> Option<(usize, Vec<Job<T>>)> {
+        let (hopeless, spread) = (now + self.margin(), self.timeout / 4);
         loop {
             let number = self.shards.iter().position(Shard::can_send)?;
-            let (hopeless, spread) = (now + self.margin(), self.timeout / 4);
-            let queue = &mut self.shards.get_mut(number)?.queue;
-            let first = queue.pop_front()?;
-            if first.deadline <= hopeless {
-                self.finish(first, Err(Cause::Timeout.into()));
-                continue;
+            let shard = self.shards.get_mut(number)?;
+            match shard.queue.front()?.deadline > hopeless {
+                true => return Some((number, shard.take_batch(hopeless, spread))),
+                false => self.fail_queued(number, &Cause::Timeout.into(), |job| job.deadline <= hopeless),
             }
-            // A call lives only as long as its most urgent job, so it takes jobs of a like age.
-            let alike = first.deadline.saturating_sub(spread).max(hopeless + 1)..=first.deadline + spread;
-            let mut names = first.work.name_count();
-            let mut jobs = Vec::with_capacity(queue.len().min(MAX_BATCH_NAMES) + 1);
-            jobs.push(first);
-            while names < MAX_BATCH_NAMES && queue.front().is_some_and(|job| alike.contains(&job.deadline)) {
-                let job = queue.pop_front()?;
-                names += job.work.name_count();
-                jobs.push(job);
-            }
-            return Some((number, jobs));
         }
     }
 
@@ -266,7 +247,8 @@ impl<T> Batcher<T> {
             signs.last_failure.iter().for_each(|failure| shard.health.blame(failure));
         }
         let stuck = signs.stuck.filter(|stuck| *stuck != Stuck::OnReplica || self.shard_map.is_none());
-        self.end_call(shard, signs.answered, stuck);
+        // Envoy may be just about to find the server, so that counts only once a job has waited in vain.
+        self.end_call(shard, Some(signs.answered).filter(|answered| *answered || !signs.has_no_host), stuck);
         resent.into_iter().rev().for_each(|job| self.enqueue(job, VecDeque::push_front));
     }
 
@@ -285,23 +267,17 @@ impl<T> Batcher<T> {
         }
     }
 
-    fn end_call(&mut self, number: usize, answered: bool, stuck: Option<Stuck>) {
+    fn end_call(&mut self, number: usize, answered: Option<bool>, stuck: Option<Stuck>) {
+        self.shards.get_mut(number).into_iter().for_each(|shard| shard.calls -= 1);
+        answered.into_iter().for_each(|answered| self.record_health(number, answered, stuck));
+    }
+
+    fn record_health(&mut self, number: usize, answered: bool, stuck: Option<Stuck>) {
         let Some(shard) = self.shards.get_mut(number) else { return };
-        shard.calls -= 1;
         shard.health.record(answered, stuck);
         if shard.health.is_down() {
             let failure = shard.health.failure();
             self.fail_queued(number, &failure, |_| true);
         }
-    }
-}
-
-impl<T> Shard<T> {
-    fn new() -> Self {
-        Self { queue: VecDeque::new(), calls: 0, clock: StoreClock::default(), health: Health::default() }
-    }
-
-    fn can_send(&self) -> bool {
-        self.calls < MAX_CALLS_PER_SHARD && self.queue.len() >= if self.calls == 0 { 1 } else { LARGE_BATCH }
     }
 }

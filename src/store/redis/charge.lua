@@ -168,13 +168,17 @@ local function record_history(name, amount, keep)
   end
 end
 
+-- Writing a number out is slow, and fixed windows share their expiries.
+local expiry_texts = {}
 local history_key = counter_count
 for i = 1, counter_count do
   local counter = counters[i]
   if counter.history > 0 then history_key = history_key + 1 end
   if spent[i] then
     local value = pack(COUNTER, counter.algorithm, counter.at, counter.used, counter.carry)
-    call('SET', KEYS[i], value, 'PXAT', full_at(counter))
+    local expiry = full_at(counter)
+    expiry_texts[expiry] = expiry_texts[expiry] or string.format('%d', expiry)
+    call('SET', KEYS[i], value, 'PXAT', expiry_texts[expiry])
     if counter.history > 0 then record_history(KEYS[history_key], spent[i], counter.history) end
   end
 end

@@ -11,7 +11,8 @@ mod records;
 mod refusals;
 pub mod resp;
 pub mod script;
-mod shards;
+mod shard;
+mod shard_map;
 mod split;
 
 #[cfg(test)]
@@ -22,9 +23,9 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-pub use batcher::{Callout, MAX_WAITING, tick_period};
+pub use batcher::{Callout, tick_period};
 pub use records::Lookup;
-pub use shards::slot;
+pub use shard_map::slot;
 
 use super::{Cause, Failure, Verdict};
 use crate::classify::Charge;

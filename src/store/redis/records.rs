@@ -6,11 +6,10 @@ use std::rc::Rc;
 
 use lru::LruCache;
 
-use super::batcher::MAX_WAITING;
 use crate::classify::names;
 use crate::limit::Millis;
 use crate::policy::{Account, Digest, KeyRecord, Problem, TenantRecord};
-use crate::store::{Cause, Failure};
+use crate::store::{Cause, Failure, MAX_WAITING};
 
 /// Unknown keys have a cache of their own, so that a flood of them pushes out no real one.
 const MAX_UNKNOWN: NonZeroUsize = NonZeroUsize::new(10_000).expect("not zero");

@@ -41,7 +41,7 @@ impl ShardMap {
         self.questions = self.questions.wrapping_add(1);
         // A new name each time, so that a shard that is down is not asked for ever.
         let name = format!("tg1:{{{}}}", self.questions);
-        resp::write_command(out, &["EVAL", include_str!("shards.lua"), "1", &name]);
+        resp::write_command(out, &["EVAL", include_str!("shard_map.lua"), "1", &name]);
     }
 
     pub fn read_answer(&mut self, answer: &[u8], now: Millis) {

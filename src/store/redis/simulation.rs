@@ -10,6 +10,7 @@ use super::*;
 use crate::classify::digest;
 use crate::limit::{Algorithm, Counter, read_u48, write_u48};
 use crate::policy::StoreSettings;
+use crate::store::MAX_WAITING;
 use crate::testing::{START, bill, policy, test};
 
 const TIMEOUT: Millis = 100;
@@ -192,6 +193,13 @@ fn failed(asked: &Asked) -> bool {
     matches!(asked.answer, Some((_, Answer::Verdict(Verdict { undecided: true, .. }) | Answer::Account(Err(_)))))
 }
 
+fn next_cause(store: &mut RedisStore<usize>) -> Option<Cause> {
+    match store.next_answer() {
+        Some((_, Answer::Verdict(verdict))) => verdict.failure.map(|failure| failure.cause),
+        _ => None,
+    }
+}
+
 fn admitted_by_user(asked: &[Asked]) -> HashMap<&str, u64> {
     let mut admitted = HashMap::new();
     for asked in asked.iter().filter(|asked| !failed(asked)) {
@@ -235,10 +243,7 @@ fn under_faults_each_request_is_answered_once_in_time_and_charged_at_most_once()
 fn the_queue_is_bounded_and_a_silent_store_soon_fails_requests_at_once() {
     let (policy, mut store) = setup(false);
     let charges = charges(&policy, 0, 0);
-    let next_cause = |store: &mut RedisStore<usize>| match store.next_answer() {
-        Some((_, Answer::Verdict(verdict))) => verdict.failure.map(|failure| failure.cause),
-        _ => None,
-    };
+
     (0..=MAX_WAITING).for_each(|ticket| drop(store.charge(ticket, charges.clone(), TIMEOUT, 0)));
     assert_eq!((next_cause(&mut store), next_cause(&mut store)), (Some(Cause::Overloaded), None));
     for _ in 0..3 {
@@ -248,4 +253,21 @@ fn the_queue_is_bounded_and_a_silent_store_soon_fails_requests_at_once() {
     assert_eq!(std::iter::from_fn(|| next_cause(&mut store)).count(), MAX_WAITING);
     store.charge(0, charges, TIMEOUT, 0);
     assert_eq!(next_cause(&mut store), Some(Cause::CircuitOpen));
+}
+
+#[test]
+fn requests_wait_for_envoy_to_find_a_server_but_not_through_an_outage() {
+    let (policy, mut store) = setup(false);
+    let charges = charges(&policy, 0, 0);
+    (0..3).for_each(|ticket| drop(store.charge(ticket, charges.clone(), TIMEOUT, 0)));
+    for now in (0..TIMEOUT).step_by(tick_period(TIMEOUT) as usize) {
+        store.tick(now);
+        while let Some(callout) = store.next_callout(now) {
+            store.receive(callout.id, Ok(b"-no upstream host\r\n"), now);
+        }
+        assert_eq!(store.has_work(), now >= TIMEOUT * 8 / 10, "at {now}");
+    }
+    store.charge(3, charges, 2 * TIMEOUT, TIMEOUT);
+    let causes: Vec<_> = std::iter::from_fn(|| next_cause(&mut store)).collect();
+    assert_eq!(causes, [Cause::Unreachable, Cause::Unreachable, Cause::Unreachable, Cause::CircuitOpen]);
 }

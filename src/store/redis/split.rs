@@ -9,17 +9,20 @@ use super::script::Readings;
 use crate::classify::{Action, Charge};
 use crate::store::{Cause, admits, apply};
 
+/// A slot, and the charges on counters in it.
+pub(super) type Part = (u16, Rc<[Charge]>);
+
 pub(super) struct Split {
     /// Each charge's slot.
     slots: Vec<u16>,
     readings: Readings,
     unanswered: usize,
     /// For each slot that admitted its part, the charges that would undo it.
-    hand_backs: Vec<(u16, Rc<[Charge]>)>,
+    hand_backs: Vec<Part>,
 }
 
 impl Split {
-    pub fn new(charges: &[Charge], slots: Vec<u16>) -> (Self, Vec<(u16, Rc<[Charge]>)>) {
+    pub fn new(charges: &[Charge], slots: Vec<u16>) -> (Self, Vec<Part>) {
         let mut distinct = slots.clone();
         distinct.sort_unstable();
         distinct.dedup();
@@ -47,7 +50,7 @@ impl Split {
     }
 
     /// The readings of the whole request, and what must be handed back.
-    pub fn finish(mut self, charges: &[Charge]) -> (Readings, Vec<(u16, Rc<[Charge]>)>) {
+    pub fn finish(mut self, charges: &[Charge]) -> (Readings, Vec<Part>) {
         let admitted = admits(charges, &self.readings);
         self.hand_backs.retain(|(_, undo)| !admitted && !undo.is_empty());
         (self.readings, self.hand_backs)
