@@ -2,6 +2,7 @@ POLICY ?= booking-api
 STORE ?= local
 PORT ?= 10000
 FUZZ_SECONDS ?= 15
+FUZZ_SEED ?= 1
 
 # Tools that are already on PATH come first.
 export PATH := $(PATH):/usr/sbin:$(CURDIR)/.tools/bin
@@ -68,9 +69,11 @@ fuzz:
 	@$(NEED) c++
 	RUSTFLAGS="$(COVERAGE)" cargo build --locked --release --target $(HOST) $(FUZZER)
 	@set -e; for target in resp framing request policy; do \
-		mkdir -p target/fuzz/$$target; echo "Fuzzing $$target"; \
+		mkdir -p target/fuzz/$$target; log=target/fuzz/$$target.log; \
 		FUZZ_TARGET=$$target target/$(HOST)/release/fuzz target/fuzz/$$target tests/fuzz/seeds/$$target \
-			-max_total_time=$(FUZZ_SECONDS) -timeout=10 -artifact_prefix=target/fuzz/ -verbosity=0 -print_final_stats=1; \
+			-max_total_time=$(FUZZ_SECONDS) -seed=$(FUZZ_SEED) -timeout=10 -artifact_prefix=target/fuzz/ 2> $$log \
+			|| { tail -n 30 $$log; exit 1; }; \
+		echo "$$target: $$(tail -n 1 $$log)"; \
 	done
 
 PYTHON_SOURCES := scripts $(CLIENTS)/python

@@ -63,6 +63,9 @@ impl Framing {
 
     /// Returns what follows the head, once that is whole.
     fn read_head(&mut self, bytes: &[u8]) -> Result<Vec<u8>, Broken> {
+        if self.replies_left > 0 && !bytes.is_empty() {
+            return Err(Broken("a request came before the last was answered"));
+        }
         self.head.extend_from_slice(bytes);
         let mut headers = [httparse::EMPTY_HEADER; 32];
         let mut request = httparse::Request::new(&mut headers);
@@ -75,8 +78,7 @@ impl Framing {
             let header = request.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?;
             str::from_utf8(header.value).ok()?.parse().ok().filter(|number| (1..=MAX_BUFFERED_BYTES).contains(number))
         };
-        let (Some(body_left), Some(replies), 0) = (number("content-length"), number(COUNT_HEADER), self.replies_left)
-        else {
+        let (Some(body_left), Some(replies)) = (number("content-length"), number(COUNT_HEADER)) else {
             return Err(Broken("a request did not come from the Tollgate filter"));
         };
         (self.body_left, self.replies_left) = (body_left, replies);
@@ -110,6 +112,8 @@ mod tests {
     fn anything_else_breaks_the_connection() {
         assert!(Framing::default().unwrap_request(b"GET / HTTP/1.1\r\n\r\n").is_err());
         assert!(Framing::default().unwrap_request(&[REQUEST, b"more"].concat()).is_err());
+        let mut waiting = Framing::default();
+        assert!(waiting.unwrap_request(REQUEST).is_ok() && waiting.unwrap_request(b"more").is_err());
         assert!(Framing::default().unwrap_request(&[b'A'; MAX_HEAD_BYTES + 1]).is_err());
         assert!(Framing::default().wrap_replies(REPLIES).is_err());
         for replies in [b"garbage".to_vec(), [REPLIES, b"+extra\r\n"].concat(), vec![b'+'; MAX_BUFFERED_BYTES + 1]] {
