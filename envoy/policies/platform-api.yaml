@@ -4,8 +4,8 @@ name: platform
 
 identity:
   key: [{bearer: authorization}, {header: x-api-key}]
-  # Keep the source that your authentication sets: a client can write a header. A key that names no
-  # member is its own, so that leaving the header out does not lift the upload limit.
+  # Keep only the source that your authentication sets: a client that can write x-member-id can invent
+  # members. A key that names none is its own, so leaving the header out does not lift the upload limit.
   member:
     - {metadata: [envoy.filters.http.jwt_authn, payload, sub]}
     - {header: x-member-id}

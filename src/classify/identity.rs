@@ -3,14 +3,11 @@
 use std::net::IpAddr;
 
 use ipnet::Ipv6Net;
-use percent_encoding::percent_decode;
 
-use super::credential::{self, Scheme};
 use super::readings::Readings;
 use super::request::{Connection, Headers};
-use crate::policy::{Account, Attribute, Code, Digest, Policy, Source};
-
-pub const MAX_ATTRIBUTE_BYTES: usize = 16 << 10;
+use super::sources::Reader;
+use crate::policy::{Account, Attribute, Code, Digest, Policy};
 
 #[derive(Clone, Debug, Default)]
 pub struct Identity {
@@ -30,14 +27,16 @@ impl Identity {
         readings: &Readings,
         connection: &impl Connection,
     ) -> (Self, Option<Code>) {
-        let reader = Reader { headers, readings, connection };
+        let reader = Reader { policy, headers, readings, connection };
         let mut identity = Self::default();
         let mut fault = None;
         for (attribute, _, sources) in policy.attributes.iter() {
             let outcome = match attribute {
                 Attribute::KEY => reader.key(sources).map(|key| identity.key = key),
                 _ if policy.directory.is_some() && attribute.is_from_directory() => Ok(()),
-                _ => reader.first(sources).map(|value| identity.values.extend(value.map(|value| (attribute, value)))),
+                _ => reader
+                    .value(attribute, sources)
+                    .map(|value| identity.values.extend(value.map(|value| (attribute, value)))),
             };
             fault = fault.or(outcome.err());
         }
@@ -87,86 +86,5 @@ pub fn metadata_text(raw: Vec<u8>) -> Vec<u8> {
             other => serde_json::Value::from(other).to_string().into_bytes(),
         },
         _ => raw,
-    }
-}
-
-struct Reader<'a, C> {
-    headers: &'a Headers,
-    readings: &'a Readings<'a>,
-    connection: &'a C,
-}
-
-impl<C: Connection> Reader<'_, C> {
-    /// The first source present wins, but all that the client wrote must agree.
-    fn key(&self, sources: &[Source]) -> Result<Option<Digest>, Code> {
-        let (mut winner, mut written) = (None, None);
-        for source in sources {
-            self.each_value(source, true, &mut |value| {
-                let digest = credential::digest(value);
-                winner.get_or_insert(digest);
-                match source.is_client_written() && *written.get_or_insert(digest) != digest {
-                    true => Err(Code::AmbiguousCredentials),
-                    false => Ok(()),
-                }
-            })?;
-        }
-        Ok(winner)
-    }
-
-    fn first(&self, sources: &[Source]) -> Result<Option<Vec<u8>>, Code> {
-        let mut first = None;
-        for source in sources {
-            self.each_value(source, false, &mut |value| {
-                first.get_or_insert_with(|| value.to_vec());
-                Ok(())
-            })?;
-            if first.is_some() {
-                break;
-            }
-        }
-        Ok(first)
-    }
-
-    fn each_value(
-        &self,
-        source: &Source,
-        is_key: bool,
-        found: &mut dyn FnMut(&[u8]) -> Result<(), Code>,
-    ) -> Result<(), Code> {
-        let mut offer = |value: &[u8]| match value.trim_ascii() {
-            [] => Ok(()),
-            value if value.len() > MAX_ATTRIBUTE_BYTES => Err(Code::AttributeTooLong),
-            value => found(value),
-        };
-        let credentials =
-            |name, scheme| self.headers.all(name).flat_map(move |value| credential::in_header(value, scheme));
-        match source {
-            Source::Bearer(name) => credentials(name, Scheme::Bearer).try_for_each(offer),
-            Source::Header(name) if !is_key => self.headers.all(name).try_for_each(offer),
-            Source::Header(name) if name.ends_with("authorization") => {
-                credentials(name, Scheme::Any).try_for_each(offer)
-            }
-            Source::Header(name) => credentials(name, Scheme::Optional).try_for_each(offer),
-            Source::Query(name) => form_urlencoded::parse(self.headers.query())
-                .filter(|(field, _)| field == name)
-                // A credential has no spaces, so one here is a base64 `+` that went unescaped.
-                .try_for_each(|(_, value)| {
-                    offer(if is_key { value.trim().replace(' ', "+") } else { value.into() }.as_bytes())
-                }),
-            Source::Cookie(name) => self
-                .headers
-                .all("cookie")
-                .flat_map(|line| line.split(|byte| *byte == b';'))
-                .filter_map(|pair| pair.trim_ascii().strip_prefix(name.as_bytes())?.trim_ascii().strip_prefix(b"="))
-                .try_for_each(|value| {
-                    offer(&percent_decode(credential::unquoted(value.trim_ascii())).collect::<Vec<_>>())
-                }),
-            Source::PathParam { name, patterns } => self
-                .readings
-                .iter()
-                .filter_map(|path| patterns.iter().find_map(|pattern| pattern.capture(name, path)))
-                .try_for_each(|value| offer(&percent_decode(value).collect::<Vec<_>>())),
-            Source::Metadata(path) => self.connection.metadata(path).map_or(Ok(()), |value| offer(&value)),
-        }
     }
 }

@@ -57,7 +57,7 @@ impl Matcher<'_> {
     fn attributes_hold(&self, rule: &Rule) -> bool {
         rule.attributes.iter().all(|(attribute, wanted)| match (self.identity.text(*attribute), self.identity.key) {
             (Some(value), _) => is_listed(value, wanted),
-            (None, Some(digest)) if *attribute == Attribute::KEY => wanted.contains(&hex::encode(digest)),
+            (None, Some(digest)) if *attribute == Attribute::KEY => is_listed(hex::encode(digest).as_bytes(), wanted),
             (None, _) => false,
         })
     }

@@ -7,6 +7,7 @@ mod matching;
 pub mod names;
 mod readings;
 mod request;
+mod sources;
 
 #[cfg(test)]
 mod tests;
@@ -15,11 +16,12 @@ use std::rc::Rc;
 
 pub use charge::{Action, Charge, parse_amount};
 pub use credential::{digest, is_sendable};
-pub use identity::{Identity, MAX_ATTRIBUTE_BYTES, metadata_text};
+pub use identity::{Identity, metadata_text};
 pub use readings::{MAX_PATH_BYTES, Readings};
 pub use request::{Connection, Headers};
+pub use sources::MAX_ATTRIBUTE_BYTES;
 
-use crate::policy::{Account, Attribute, Code, Cost, Digest, Directory, Limit, Policy};
+use crate::policy::{Account, Attribute, Code, Digest, Directory, Limit, Policy};
 use matching::Matcher;
 
 /// A request, read as far as it can be without the directory.
@@ -145,7 +147,7 @@ impl<'a> Call<'a> {
 
 impl Bill {
     pub fn add(&mut self, charge: Charge) {
-        let priced_by_response = matches!(charge.limit.cost, Cost::ResponseHeader { .. });
+        let priced_by_response = charge.limit.cost.response_header().is_some();
         let checked_upfront = match &charge.limit.counts {
             None if !priced_by_response => return self.upfront.push(charge),
             None => true,

@@ -12,13 +12,15 @@ const MAX_READINGS: usize = 64;
 type Step = fn(&[u8]) -> Vec<u8>;
 
 /// In the order in which a chain of proxies and servers takes them.
-const STEPS: [Step; 10] = [
+const STEPS: [Step; 12] = [
     strip_parameters,
     decode_within_segments,
+    resolve_dots,
     decode,
     decode,
     cut_at_terminator,
     backslash_as_slash,
+    drop_authority,
     strip_parameters,
     merge_slashes,
     resolve_dots,
@@ -114,6 +116,14 @@ fn cut_at_terminator(path: &[u8]) -> Vec<u8> {
 
 fn backslash_as_slash(path: &[u8]) -> Vec<u8> {
     path.iter().map(|byte| if *byte == b'\\' { b'/' } else { *byte }).collect()
+}
+
+/// A server that parses the path as a URL takes the start of `//x/a` for a host.
+fn drop_authority(path: &[u8]) -> Vec<u8> {
+    if !path.starts_with(b"//") {
+        return path.into();
+    }
+    path.iter().copied().skip_while(|byte| *byte == b'/').skip_while(|byte| *byte != b'/').collect()
 }
 
 fn merge_slashes(path: &[u8]) -> Vec<u8> {

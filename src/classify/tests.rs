@@ -46,6 +46,9 @@ fn a_limit_applies_if_any_reading_matches() {
         "/api/x//../../guests",
         "/api/guests/.",
         "/api/guests;a%2F..%2Fb",
+        "//host/api/guests",
+        "/\\host/api/guests",
+        "/x%2Fy/../api%2Fguests",
     ] {
         assert!(applies(&policy, path), "{path}");
     }
@@ -147,6 +150,31 @@ fn no_way_of_writing_a_credential_buys_a_fresh_counter() {
     for line in ["GET /?key=a%2Bb", "GET /?x=1&%6bey=a+b&key="] {
         assert_eq!(counters(&policy, line, &[("authorization", "Basic dTpw")]), plain, "{line}");
     }
+}
+
+#[test]
+fn an_attribute_that_falls_back_on_the_key_reads_it_as_the_key_is_read() {
+    let identity = json!({"key": [{"header": "x-api-key"}], "member": [{"header": "x-api-key"}]});
+    let policy = policy(json!({"identity": identity, "limits": [limit("l", json!(["member"]), json!([{}]))]}));
+    let [plain, others @ ..] = ["k", "k,", "\"k\""].map(|key| counters(&policy, "GET /", &[("x-api-key", key)]));
+    assert!(plain.len() == 1 && others.iter().all(|other| *other == plain));
+}
+
+#[test]
+fn a_path_that_could_name_either_of_two_callers_is_ambiguous() {
+    let limits = [limit("l", json!(["tenant"]), json!([{"paths": ["/orgs/{org}/**"]}]))];
+    let policy = policy(json!({"name": "p", "identity": {"tenant": [{"path_param": "org"}]}, "limits": limits}));
+    for path in ["/orgs/%61cme/x", "/orgs/acme;v=1/x", "/orgs/./acme/x", "//orgs//acme", "/orgs/acme%2Fsub/x"] {
+        assert_eq!(counters(&policy, &format!("GET {path}"), &[]), ["tg1:p:{acme}:l"], "{path}");
+    }
+    assert_eq!(bill(&policy, "GET /orgs/acme/x/..%2F..%2Ffresh", &[]).unwrap_err(), Code::AmbiguousPath);
+}
+
+#[test]
+fn only_a_request_with_a_key_has_any_key() {
+    let policy = policy(json!({"limits": [limit("l", json!([]), json!([{"attributes": {"key": ["*"]}}]))]}));
+    let matches = |value| counters(&policy, "GET /", &[("authorization", value)]).len();
+    assert_eq!(["Bearer k", "Bearer", "Token k", ""].map(matches), [1, 0, 0, 0]);
 }
 
 #[test]

@@ -176,6 +176,14 @@ impl Allowance {
 }
 
 impl Cost {
+    pub fn attribute(&self) -> Option<Attribute> {
+        if let Self::Attribute { attribute, .. } = self { Some(*attribute) } else { None }
+    }
+
+    pub fn response_header(&self) -> Option<&str> {
+        if let Self::ResponseHeader { name, .. } = self { Some(name) } else { None }
+    }
+
     fn read(node: &Node, attributes: &Attributes) -> Result<Self> {
         if !node.value.is_object() {
             return node.number(1, MAX_AMOUNT).map(Self::Fixed);

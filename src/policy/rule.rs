@@ -55,7 +55,9 @@ impl Rule {
             let attribute = attributes.resolve(name, &values)?;
             // Without a directory a key has no id, and its secret must stay out of the policy.
             let by_digest = attribute == Attribute::KEY && !attributes.has_directory;
-            let read = |node: &Node| if by_digest { read_digest(node).map(hex::encode) } else { read_value(node) };
+            let read = |node: &Node| {
+                if by_digest && node.value != "*" { read_digest(node).map(hex::encode) } else { read_value(node) }
+            };
             rule.attributes.push((attribute, values.some(read)?));
         }
         Ok(rule)

@@ -95,9 +95,7 @@ fn gain_from_forging(policy: &Policy, attribute: Attribute) -> Option<&'static s
         Attribute::TENANT => Some("get a fresh counter or spend another tenant's"),
         Attribute::PLAN => Some("choose its plan"),
         _ if any(&|limit| limit.grant_from == Some(attribute)) => Some("raise its own limit"),
-        _ if any(&|limit| matches!(limit.cost, Cost::Attribute { attribute: read, .. } if read == attribute)) => {
-            Some("name its own cost")
-        }
+        _ if any(&|limit| limit.cost.attribute() == Some(attribute)) => Some("name its own cost"),
         _ => None,
     }
 }
