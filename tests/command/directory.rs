@@ -146,3 +146,19 @@ fn usage_shows_a_drain_of_the_guest_list_and_charges_nothing() {
     assert_eq!(tollgate.json("reset --tenant acme")["cleared"].as_array().unwrap().len(), 3);
     assert_eq!(gate.redis().names(), ["tg1:booking:{acme}:guests.bulk:website/h"]);
 }
+
+#[test]
+fn the_secrets_of_one_id_share_their_caps_through_an_import_and_a_bad_record_blocks_none() {
+    let (redis, tollgate) = start();
+    let caps = || -> Vec<_> {
+        tollgate.json("keys list").as_array().unwrap().iter().map(|key| key["caps"]["key"].as_u64()).collect()
+    };
+    tollgate.pipe("tenant,id,secret,cap:key\nacme,crm,old,100\nacme,web,other,\n", "keys import -").ok();
+    tollgate.pipe("tenant,id,secret\nacme,crm,new\n", "keys import -").ok();
+    assert_eq!(caps(), [Some(100), Some(100), None]);
+    tollgate.pipe("tenant,id,secret,cap:key\nacme,crm,new,50\n", "keys import -").ok();
+    assert_eq!(caps(), [Some(50), Some(50), None]);
+
+    redis.run(&format!("SET tg1:api:key:{} garbage", sha256("other")));
+    assert_eq!(tollgate.json("keys revoke --tenant acme --key crm").as_array().unwrap().len(), 2);
+}

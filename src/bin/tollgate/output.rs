@@ -37,6 +37,10 @@ impl Output {
     }
 }
 
+pub fn warn(message: &str) {
+    eprintln!("warning: {}", printable(message));
+}
+
 /// Users' text must not steer the terminal.
 fn printable(line: &str) -> String {
     line.replace(char::is_control, "?")

@@ -64,6 +64,10 @@ struct Changes {
 }
 
 impl Changes {
+    fn is_empty(&self) -> bool {
+        self.caps.is_empty() && self.grants.is_empty()
+    }
+
     /// Applies the changes to the record of a key or a tenant, unless one would not do what it says.
     fn apply(&self, policy: &Policy, owner: Attribute, overrides: &mut Overrides, plan: Option<&str>) -> Result<()> {
         let mut changed = Vec::new();

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tollgate::classify::names;
 use tollgate::policy::{Account, Digest, Directory, KeyRecord, Policy, Problem, TenantRecord, parse_digest};
 
+use crate::output::warn;
 use crate::redis_link::{Link, command};
 
 /// Writes only over the value that was read, so that a cap cannot undo a revocation that raced it.
@@ -32,6 +33,10 @@ pub struct StoredKey {
 }
 
 impl<R> Stored<R> {
+    pub fn exists(&self) -> bool {
+        self.record.is_some()
+    }
+
     pub fn record(&self) -> Result<Option<&R>> {
         let valid = self.record.as_ref().map(|record| record.as_ref().map_err(Problem::clone)).transpose();
         valid.with_context(|| format!("the record {} is not valid; correct or delete it", self.name))
@@ -90,8 +95,10 @@ impl<'a> RedisDirectory<'a> {
             .collect();
         let mut keys = Vec::new();
         for (stored, digest) in self.keys(&digests)?.into_iter().zip(digests) {
+            // One bad record must not keep the tenant's other keys from being revoked.
+            let record = stored.record().inspect_err(|error| warn(&format!("{error:#}"))).unwrap_or_default();
             // The set still lists a key that was deleted, or that moved to another tenant.
-            if let Some(record) = stored.record()?.filter(|record| record.tenant == tenant).cloned() {
+            if let Some(record) = record.filter(|record| record.tenant == tenant).cloned() {
                 keys.push(StoredKey { digest, stored, record });
             }
         }

@@ -12,7 +12,7 @@ use anyhow::{Result, anyhow, ensure};
 use serde_json::{Value, json};
 use tollgate::policy::{Policy, StoreSettings};
 
-use crate::output::Output;
+use crate::output::{Output, warn};
 use crate::policy_file::PolicyFile;
 use bridge::{Bridge, BridgeOptions};
 
@@ -58,7 +58,7 @@ impl Subject {
         let endpoints = self.bridge.redis.endpoints()?;
         let mut document = file.document.clone();
         if file.insists_on_local_store() && !endpoints.is_empty() {
-            eprintln!("warning: the policy's store is local, so Redis is left out");
+            warn("the policy's store is local, so Redis is left out");
         } else if document.get("store").is_none() && !endpoints.is_empty() {
             document["store"] = json!({"redis": {"cluster": "tollgate"}});
         }
