@@ -64,6 +64,17 @@ impl Charge {
         Some(self)
     }
 
+    /// What a deferred charge comes to if the client leaves before the response.
+    pub fn for_no_response(self) -> Option<Self> {
+        self.limit.counts.is_none().then(|| Self { action: Action::Force, ..self })
+    }
+
+    /// Whether a response's charge stands even if another limit turns that response into a refusal.
+    /// Otherwise spending that other limit would switch off a lockout, or make the upstream's work free.
+    pub fn outlives_refusal(&self) -> bool {
+        self.action == Action::Force || self.limit.counts.as_ref().is_some_and(|counts| counts.refuses_all)
+    }
+
     /// Whether the request is refused if this does not fit.
     pub fn can_refuse(&self) -> bool {
         !self.limit.shadow && matches!(self.action, Action::Take | Action::Check)

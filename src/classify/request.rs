@@ -93,6 +93,13 @@ impl Headers {
         matches!(rest, Some([] | [b'+', ..]))
     }
 
+    /// Servers accept more spellings than Envoy does.
+    pub fn may_be_grpc(&self) -> bool {
+        self.first("content-type")
+            .and_then(|value| value.get(..16))
+            .is_some_and(|start| start.eq_ignore_ascii_case(b"application/grpc"))
+    }
+
     fn target(&self) -> impl Iterator<Item = &[u8]> {
         self.first(":path").unwrap_or_default().splitn(2, |byte| *byte == b'?')
     }

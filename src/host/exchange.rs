@@ -21,7 +21,7 @@ pub struct Exchange {
     phase: Phase,
     /// One timeout covers both the directory and the charge.
     deadline: Option<Millis>,
-    /// Charges that wait for the response.
+    /// Charges that wait for the response, and then those of them that outlive a refusal.
     deferred: Vec<Charge>,
     responder: Responder,
 }
@@ -57,7 +57,7 @@ impl Exchange {
         }
         let charges = self.charges_for_response();
         self.deadline = None;
-        self.settle(worker, ticket, charges, Phase::CountingResponse { has_body })
+        self.count(worker, ticket, charges, Phase::CountingResponse { has_body })
     }
 
     pub fn on_response_body(&mut self, size: usize) {
@@ -71,8 +71,10 @@ impl Exchange {
         self.responder.log_if_unanswered(worker);
     }
 
-    pub fn end(&mut self) {
-        self.phase = Phase::Idle;
+    pub fn end(&mut self, worker: &mut Worker) {
+        if matches!(mem::replace(&mut self.phase, Phase::Idle), Phase::Upstream) {
+            worker.charge_unattended(self.deferred.drain(..).filter_map(Charge::for_no_response).collect());
+        }
     }
 
     /// Takes the answer that the request was paused for. Runs in the root's callback.
@@ -120,7 +122,7 @@ impl Exchange {
         let bill = call.bill();
         self.responder.note_caller(&policy, &call.identity);
         if bill.unauthorized {
-            return self.settle(worker, ticket, bill.into_rejection(), Phase::CountingRejection);
+            return self.count(worker, ticket, bill.into_rejection(), Phase::CountingRejection);
         }
         bill.skipped.iter().for_each(|limit| worker.metrics.count_missing_attribute(limit));
         self.deferred = bill.deferred;
@@ -132,9 +134,15 @@ impl Exchange {
             return Vec::new();
         }
         let header = |name: &str| envoy::header(MapType::HttpResponseHeaders, name);
-        let grpc_status = self.responder.is_grpc.then(|| header("grpc-status")).flatten();
+        let grpc_status = self.responder.may_be_grpc.then(|| header("grpc-status")).flatten();
         let status = http_status(&header(":status").unwrap_or_default(), grpc_status.as_deref());
         self.deferred.drain(..).filter_map(|charge| charge.for_response(status, header)).collect()
+    }
+
+    /// Settles the charges for a response.
+    fn count(&mut self, worker: &mut Worker, ticket: &Ticket, charges: Vec<Charge>, phase: Phase) -> Action {
+        self.deferred = charges.iter().filter(|charge| charge.outlives_refusal()).cloned().collect();
+        self.settle(worker, ticket, charges, phase)
     }
 
     fn settle(&mut self, worker: &mut Worker, ticket: &Ticket, charges: Vec<Charge>, phase: Phase) -> Action {
@@ -148,6 +156,9 @@ impl Exchange {
     fn act_on(&mut self, worker: &mut Worker, verdict: Verdict) -> Action {
         let must_close = verdict.undecided && !worker.policy.fails_open;
         let refusal = refusal_code(&verdict.standings);
+        if !matches!(self.phase, Phase::Charging) {
+            worker.charge_unattended(verdict.still_owed(mem::take(&mut self.deferred)));
+        }
         self.responder.note_verdict(worker, verdict);
         match (mem::replace(&mut self.phase, Phase::Idle), refusal) {
             (Phase::CountingResponse { has_body }, Some(code)) => {

@@ -22,7 +22,7 @@ impl Filter {
 
 impl Context for Filter {
     fn on_done(&mut self) -> bool {
-        self.exchange.borrow_mut().end();
+        self.exchange.borrow_mut().end(&mut self.worker.borrow_mut());
         true
     }
 }

@@ -16,7 +16,8 @@ const RESPONSE: MapType = MapType::HttpResponseHeaders;
 /// What the response will need. Request headers cannot be read once the request has gone on.
 #[derive(Default)]
 pub struct Responder {
-    pub is_grpc: bool,
+    is_grpc: bool,
+    pub may_be_grpc: bool,
     is_head: bool,
     origin: Option<String>,
     caller: String,
@@ -27,7 +28,7 @@ pub struct Responder {
 
 impl Responder {
     pub fn note_request(&mut self, headers: &Headers) {
-        self.is_grpc = headers.is_grpc();
+        (self.is_grpc, self.may_be_grpc) = (headers.is_grpc(), headers.may_be_grpc());
         self.is_head = headers.method() == b"HEAD";
         self.origin = headers.first("origin").map(|origin| String::from_utf8_lossy(origin).into());
     }
@@ -127,8 +128,8 @@ impl Responder {
             Some(_) => "shadow_refused",
             None => "allowed",
         };
-        let standing = would_refuse.or_else(|| deciding(&self.standings));
-        envoy::set_log_entry(&LogEntry::new(RequestId::new(&mut worker.random), verdict, standing, &self.caller));
+        let (id, shown) = (RequestId::new(&mut worker.random), deciding(&self.standings));
+        envoy::set_log_entry(&LogEntry::new(id, verdict, would_refuse.or(shown), shown, &self.caller));
         self.is_logged = true;
     }
 
@@ -139,7 +140,7 @@ impl Responder {
     fn refusal(&mut self, worker: &mut Worker, code: Code) -> Refusal {
         let id = RequestId::new(&mut worker.random);
         let standing = deciding(&self.standings).filter(|_| code != Code::Unavailable);
-        envoy::set_log_entry(&LogEntry::new(id, code.name(), standing, &self.caller));
+        envoy::set_log_entry(&LogEntry::new(id, code.name(), standing, standing, &self.caller));
         self.is_logged = true;
         worker.metrics.count_reply(code);
         Refusal::new(&worker.policy.response, code, &self.standings, id, self.origin.as_deref())

@@ -79,6 +79,11 @@ impl Worker {
         verdict
     }
 
+    /// For charges whose verdict no one waits for.
+    pub fn charge_unattended(&mut self, charges: Vec<Charge>) {
+        self.charge(&Ticket::new(), charges, &mut None);
+    }
+
     /// Returns the key's account, or else answers the ticket later.
     pub fn look_up(&mut self, ticket: &Ticket, key: Digest, deadline: &mut Option<Millis>) -> Option<Lookup> {
         let Store::Redis(uplink) = &mut self.store else { return Some(Ok(None)) };

@@ -40,19 +40,18 @@ impl fmt::Display for RequestId {
 }
 
 impl LogEntry {
-    pub fn new(id: RequestId, verdict: &str, standing: Option<&Standing>, caller: &str) -> Self {
+    /// `named` is the limit behind the verdict, and `shown` the one that the headers describe.
+    pub fn new(id: RequestId, verdict: &str, named: Option<&Standing>, shown: Option<&Standing>, caller: &str) -> Self {
         let mut line = String::with_capacity(160);
         line.push_str("id=");
         // Writing to a string cannot fail.
         let _ = id.write(&mut line);
         line.extend([" verdict=", verdict]);
-        if let Some(standing) = standing {
-            line.extend([
-                " limit=",
-                &standing.limit.name,
-                " remaining=",
-                itoa::Buffer::new().format(standing.remaining),
-            ]);
+        if let Some(named) = named {
+            line.extend([" limit=", &named.limit.name]);
+        }
+        if let Some(shown) = shown {
+            line.extend([" remaining=", itoa::Buffer::new().format(shown.remaining)]);
         }
         line.push_str(caller);
         Self(line)
@@ -81,7 +80,7 @@ impl LogEntry {
 
     /// Whether the instance that wrote this entry has set rate-limit headers.
     pub fn has_headers(&self) -> bool {
-        self.field("limit").is_some() && self.field("verdict") != Some("shadow_refused")
+        self.field("remaining").is_some()
     }
 
     /// Whether its headers matter more to the client than those of `standing`, which fits.
@@ -89,6 +88,6 @@ impl LogEntry {
         let refused =
             [Code::RateLimited, Code::CostExceedsLimit].iter().any(|code| self.field("verdict") == Some(code.name()));
         let remaining = self.field("remaining").and_then(|digits| digits.parse::<u64>().ok());
-        refused || (self.has_headers() && remaining.is_some_and(|remaining| remaining <= standing.remaining))
+        refused || remaining.is_some_and(|remaining| remaining <= standing.remaining)
     }
 }

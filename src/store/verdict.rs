@@ -90,6 +90,16 @@ impl Verdict {
     pub fn refuses(&self) -> bool {
         self.standings.iter().any(Standing::refuses)
     }
+
+    /// Of the charges for a response, those that this verdict's refusal held back but that are owed anyway.
+    pub fn still_owed(&self, mut charges: Vec<Charge>) -> Vec<Charge> {
+        let is_held_back = self.refuses() && self.failure.is_none();
+        let fits = |charge: &Charge| {
+            self.standings.iter().any(|its| its.limit.position == charge.limit.position && its.ruling == Ruling::Fits)
+        };
+        charges.retain(|charge| is_held_back && charge.outlives_refusal() && fits(charge));
+        charges
+    }
 }
 
 impl Standing {

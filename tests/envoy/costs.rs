@@ -1,5 +1,8 @@
 //! Requests that cost more or less than one, and limits that the response decides.
 
+use std::io::Write;
+use std::net::TcpStream;
+
 use crate::support::*;
 
 #[test]
@@ -16,7 +19,7 @@ fn a_cost_is_fixed_or_comes_from_an_attribute_and_never_credits() {
         for (cost, remaining) in [("40", 60), ("", 57), ("-5", 54), ("NaN", 51), ("ten", 48), ("0", 48), ("0.5", 47)] {
             assert_eq!(rows(cost).standing(), (200, 100, remaining), "{cost}");
         }
-        for never in ["101", "18446744073709551616", "1e400"] {
+        for never in ["101", "0&rows=101&rows=1", "18446744073709551616", "1e400"] {
             assert_eq!(rows(never).refusal(403, "cost_exceeds_limit")["limit"], 100);
         }
         assert_eq!((rows("48").standing(), rows("47").standing()), ((429, 100, 47), (200, 100, 0)));
@@ -76,4 +79,52 @@ fn plans_grants_and_caps_come_from_attributes_and_keep_what_was_used() {
         }
         assert!(!call("plan=max").has_limit_headers());
     });
+}
+
+#[test]
+fn spending_another_failure_limit_does_not_switch_a_lockout_off() {
+    let failures = json!({"per": ["address"], "counts": {"status": [401]}, "limit": 1});
+    let lock =
+        json!({"per": [], "match": [{"paths": ["/login"]}], "counts": {"status": [401]}, "refuses": "all", "limit": 3});
+    on_both_stores(&limits(json!([failures, lock])), |gate| {
+        assert_eq!(gate.send(&get("/").header("reply-status", "401")).status, 401);
+        let guesses = gate.repeat(&post("/login").header("reply-status", "401"), 10);
+        assert!(guesses.iter().all(|guess| guess.status == 429));
+        assert_eq!((gate.send(&post("/login")).standing(), gate.upstream.hits()), ((429, 3, 0), 4));
+    });
+}
+
+#[test]
+fn a_client_that_leaves_before_the_response_pays_the_default_cost() {
+    let policy = limits(json!([{"limit": 100, "cost": {"response_header": "x-tokens", "default": 40}}]));
+    on_both_stores(&policy, |gate| {
+        let mut leaver = TcpStream::connect(("127.0.0.1", gate.port)).unwrap();
+        leaver.write_all(&get("/").key("k").header("reply-after", "60000").bytes()).unwrap();
+        eventually("the upstream has the request", || gate.upstream.hits() == 1);
+        drop(leaver);
+        let free = get("/").key("k").header("reply-header", "x-tokens=0");
+        eventually("it is charged", || gate.send(&free).standing() == (200, 100, 60));
+    });
+}
+
+#[test]
+fn a_grpc_failure_counts_however_the_request_spells_its_content_type() {
+    let gate = Gate::start(Store::Local, &limits(json!([{"counts": {"status": [401]}, "limit": 5}])));
+    let call = post("/").key("k").header("content-type", "application/grpc;proto");
+    assert_eq!(gate.send(&call.header("reply-header", "grpc-status=16")).standing(), (200, 5, 4));
+}
+
+#[test]
+fn a_limit_that_is_charged_afterwards_closes_while_the_store_cannot_write() {
+    let mut policy = limits(json!([{"limit": 100, "cost": {"response_header": "x-tokens"}}]));
+    let mut gate = Gate::start(Store::Redis, &policy);
+    assert_eq!(gate.send(&get("/").key("a")).status, 200);
+    gate.redis().run("CONFIG SET maxmemory 1");
+    gate.send(&get("/").key("a")).refusal(503, "rate_limit_unavailable");
+    let usage = Tollgate::with_policy(&policy).on(gate.redis().url()).json(&format!("usage --sha256 {}", sha256("a")));
+    assert_eq!(usage["limits"][0]["used"], 1);
+
+    policy["store"] = json!({"local": {"max_counters": 1}});
+    let gate = Gate::start(Store::Local, &policy);
+    assert_eq!(["a", "b", "a"].map(|key| gate.send(&get("/").key(key)).status), [200, 503, 200]);
 }

@@ -124,6 +124,8 @@ fn two_instances_give_the_client_one_right_set_of_headers() {
     let mut earlier = render(&policy("earlier", json!({"per": ["address"], "limit": 6})), 1, "");
     let mut later = policy("later", json!({"limit": 3}));
     later["store"] = json!({"redis": {"timeout": "1s"}});
+    let spent_shadow = json!({"name": "trial", "per": [], "limit": 1, "window": "month", "mode": "shadow"});
+    later["limits"].as_array_mut().unwrap().push(spent_shadow);
     let mut gate =
         Gate::edited(Store::Redis, &later, |config| filters(config).insert(0, filters(&mut earlier).remove(0)));
     let call = |key| {
@@ -142,4 +144,14 @@ fn two_instances_give_the_client_one_right_set_of_headers() {
     gate.expect_log(responses[3].json()["requestId"].as_str().unwrap());
     gate.redis().process.kill();
     gate.send(&call("c")).refusal(503, "rate_limit_unavailable");
+}
+
+#[test]
+fn a_key_in_the_path_stays_out_of_the_access_log() {
+    let mut policy = limits(json!([{"limit": 5, "match": [{"paths": ["/hooks/{token}"]}]}]));
+    policy["identity"] = json!({"key": [{"path_param": "token"}]});
+    let gate = Gate::start(Store::Local, &policy);
+    assert_eq!(gate.send(&get("/hooks/s3cret")).standing(), (200, 5, 4));
+    gate.expect_log("verdict=allowed");
+    assert!(!gate.log().contains("s3cret"));
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use tollgate::classify::{Action, Charge, names};
 use tollgate::limit::{HOUR, Millis, SECOND};
 use tollgate::store::Reading;
-use tollgate::store::redis::script::{Options, SOURCE, ScriptCall};
+use tollgate::store::redis::script::{Options, ScriptCall, reading_source};
 use tollgate::store::redis::slot;
 
 use crate::output::{Output, count, table, utc};
@@ -126,7 +126,7 @@ fn read_figures(link: &mut Link, charges: &[Charge]) -> Result<Vec<Figures>> {
         let mut packed = Vec::new();
         let call = ScriptCall::write(
             vec![checks],
-            &Options { deadline: NO_DEADLINE, sharded: true, source: Some(SOURCE) },
+            &Options { deadline: NO_DEADLINE, sharded: true, source: Some(reading_source()) },
             &mut packed,
         );
         let reply = call

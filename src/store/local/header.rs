@@ -29,9 +29,16 @@ impl Header {
         is_free && data.set(name, &self.to_bytes(), version)
     }
 
-    pub fn unlock(mut self, data: &mut impl SharedData, name: &str) {
-        self.locked_at = 0;
-        data.set(name, &self.to_bytes(), None);
+    pub fn has_time_left(&self, now: Millis) -> bool {
+        now.abs_diff(self.locked_at) <= LEASE / 2
+    }
+
+    /// Leaves a lock alone that another worker has taken over.
+    pub fn unlock(self, data: &mut impl SharedData, name: &str, keep_changes: bool) {
+        let (bytes, version) = data.get(name);
+        if let Some(stored) = Self::read(&bytes).filter(|stored| stored.locked_at == self.locked_at) {
+            data.set(name, &Self { locked_at: 0, ..if keep_changes { self } else { stored } }.to_bytes(), version);
+        }
     }
 
     pub fn page_of(&self, &[a, b, c, d, ..]: &CounterId) -> u32 {

@@ -60,7 +60,7 @@ impl<D: SharedData> LocalStore<D> {
         verdict.unwrap_or_else(|| Verdict::failed(charges, Cause::Timeout.into()))
     }
 
-    /// Settles the requests in turn. `None` if another worker has the lock.
+    /// Settles the requests in turn. `None` if that must be tried again, as when another worker has the lock.
     fn try_charge_all<'a>(&mut self, requests: impl Iterator<Item = &'a [Charge]> + Clone) -> Option<Vec<Verdict>> {
         let fail_all = |cause, detail| {
             requests.clone().map(|charges| Verdict::failed(charges, Failure::with_detail(cause, detail))).collect()
@@ -75,7 +75,7 @@ impl<D: SharedData> LocalStore<D> {
         }
         let mut turn = Turn::new(self, header, now);
         let verdicts = requests.clone().map(|charges| turn.settle(charges)).collect();
-        Some(if turn.finish() { verdicts } else { fail_all(Cause::Timeout, "a stalled worker lost the lock") })
+        Some(if turn.finish()? { verdicts } else { fail_all(Cause::Timeout, "a stalled worker lost the lock") })
     }
 }
 

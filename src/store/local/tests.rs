@@ -64,3 +64,28 @@ fn the_queue_is_bounded_and_answers_in_order() {
     let answers = std::iter::from_fn(|| queue.next_answer()).map(|(ticket, verdict)| (ticket, verdict.refuses()));
     assert!(answers.eq((0..crate::store::MAX_WAITING).map(|ticket| (ticket, ticket >= 2))));
 }
+
+#[test]
+fn a_worker_that_stalls_with_the_lock_writes_nothing_and_leaves_its_successor_s_lock() {
+    let (mut store, charges) = (store(10), charges("k", "enforce"));
+    let lock = |store: &mut LocalStore<Memory>, now| {
+        let mut header = Header::read(&store.data.get("tg1:p:").0).unwrap();
+        header.try_lock(&mut store.data, "tg1:p:", None, now).then_some(header)
+    };
+    let stalled = lock(&mut store, START).unwrap();
+    store.data.now += 1001;
+    assert!(lock(&mut store, START + 1001).is_some());
+    let mut turn = Turn::new(&mut store, stalled, START);
+    turn.settle(&charges);
+    assert_eq!(turn.finish(), None);
+    assert!(lock(&mut store, START + 1001).is_none());
+    assert_eq!(store.data.values.len(), 1);
+}
+
+#[test]
+fn shadow_limits_fill_at_most_half_of_the_store() {
+    let mut store = store(10);
+    let failures = (0..9).filter(|key| store.charge(&charges(&key.to_string(), "shadow")[..1]).failure.is_some());
+    assert_eq!(failures.count(), 4);
+    assert!((0..5).all(|key| store.charge(&charges(&key.to_string(), "shadow")[1..]).failure.is_none()));
+}

@@ -6,7 +6,7 @@ use siphasher::sip128::SipHasher13;
 use super::header::Header;
 use super::page::{CounterId, Page};
 use super::{LocalStore, SWEEP_PAGES, SharedData};
-use crate::classify::Charge;
+use crate::classify::{Action, Charge};
 use crate::limit::Millis;
 use crate::store::{Cause, Reading, Verdict, admits, apply};
 
@@ -33,18 +33,20 @@ impl<'a, D: SharedData> Turn<'a, D> {
         for (position, (charge, id)) in charges.iter().zip(&ids).enumerate() {
             let stored = self.page(self.header.page_of(id)).get(id);
             let before = charge.rate.advance(stored, now);
-            if stored.is_none() && apply(charge, &before).is_some() {
+            // A check passes only if there is room for the charge that will follow it.
+            if stored.is_none() && (charge.action == Action::Check || apply(charge, &before).is_some()) {
                 newcomers.push((charge.limit.shadow, position));
             }
             readings.push(Ok(Reading { now, before }));
         }
 
         if !newcomers.is_empty() && admits(charges, &readings) {
-            let room = self.make_room(newcomers.len());
-            // Shadow limits go without first.
+            // Shadow limits come last and only fill the store's first half, so that they crowd out no others.
             newcomers.sort_unstable();
-            for (_, position) in newcomers.iter().skip(room) {
-                readings.get_mut(*position).into_iter().for_each(|reading| *reading = Err(Cause::Full.into()));
+            for (earlier, (is_shadow, position)) in (0..).zip(newcomers) {
+                if !self.make_room(earlier + 1, self.store.max_counters / if is_shadow { 2 } else { 1 }) {
+                    readings.get_mut(position).into_iter().for_each(|reading| *reading = Err(Cause::Full.into()));
+                }
             }
         }
         if admits(charges, &readings) {
@@ -58,11 +60,12 @@ impl<'a, D: SharedData> Turn<'a, D> {
         Verdict::new(charges, &readings)
     }
 
-    /// Writes the pages and gives up the lock. False if another worker has taken it over.
-    pub fn finish(self) -> bool {
+    /// Writes the pages and gives up the lock. False if another worker has written one meanwhile, and
+    /// `None` if the turn took so long that one might, in which case nothing is written.
+    pub fn finish(self) -> Option<bool> {
         let LocalStore { data, name, .. } = self.store;
-        let is_saved = self.pages.values().all(|page| page.save(data));
-        self.header.unlock(data, name);
+        let is_saved = self.header.has_time_left(data.now()).then(|| self.pages.values().all(|page| page.save(data)));
+        self.header.unlock(data, name, is_saved.is_some());
         is_saved
     }
 
@@ -74,13 +77,13 @@ impl<'a, D: SharedData> Turn<'a, D> {
         })
     }
 
-    /// How many more counters fit, after sweeping if fewer than `wanted` do.
-    fn make_room(&mut self, wanted: usize) -> usize {
-        while self.header.live + wanted as u64 > self.store.max_counters && self.sweeps_left > 0 {
+    /// Whether `wanted` more counters keep the store within `most`, after sweeping if need be.
+    fn make_room(&mut self, wanted: u64, most: u64) -> bool {
+        while self.header.live + wanted > most && self.sweeps_left > 0 {
             self.sweeps_left -= 1;
             let number = self.header.next_to_sweep();
             self.page(number);
         }
-        usize::try_from(self.store.max_counters.saturating_sub(self.header.live)).unwrap_or(usize::MAX)
+        self.header.live + wanted <= most
     }
 }

@@ -1,3 +1,7 @@
+#!lua
+-- The line above makes Redis refuse the script whenever it could not write, even for a batch that only
+-- checks. Otherwise limits that are charged after the response would stand open through such a fault.
+--
 -- Settles a batch of requests, each all or nothing, on this server's clock.
 -- script.rs describes the argument and the reply. src/limit/ is the model for the arithmetic.
 

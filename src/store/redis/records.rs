@@ -157,6 +157,11 @@ fn parse<R>(
     name: &str,
     read: fn(&[u8]) -> Result<R, Problem>,
 ) -> Result<Option<Rc<R>>, Failure> {
-    let record = value?.map(|bytes| read(&bytes).map(Rc::new)).transpose();
+    // Redis's complaint about a value of another type does not say which.
+    let named = |failure: Failure| match failure.cause {
+        Cause::BadRecord => Failure::with_detail(Cause::BadRecord, &format!("{name}: it is not a string")),
+        _ => failure,
+    };
+    let record = value.map_err(named)?.map(|bytes| read(&bytes).map(Rc::new)).transpose();
     record.map_err(|problem| Failure::with_detail(Cause::BadRecord, &format!("{name}: {problem}")))
 }

@@ -26,6 +26,11 @@ use crate::store::{Cause, Failure, Reading, admits, apply};
 pub const SOURCE: &str = include_str!("charge.lua");
 static SHA1: LazyLock<String> = LazyLock::new(|| hex::encode(sha1_smol::Sha1::from(SOURCE).digest().bytes()));
 
+/// The script for checks alone, which then runs even while Redis refuses writes.
+pub fn reading_source() -> &'static str {
+    SOURCE.trim_start_matches("#!lua")
+}
+
 /// Two names in different slots. With them a cluster refuses the very first unsharded call, and
 /// not only one that happens to mix tenants.
 const CLUSTER_TRIPWIRE: [&str; 2] = ["tg1:{a}", "tg1:{b}"];

@@ -58,6 +58,7 @@ impl Envoy {
         let filter = extension("tollgate", "envoy.extensions.filters.http.wasm.v3.Wasm", module);
         let stats_tags =
             STAT_LABELS.map(|label| json!({"tag_name": label, "regex": format!(r"({label}=\.=(.*?);\.;)")}));
+        let access_log = access_log(&policy);
         let (mut bootstrap, mut listeners, mut clusters) = (json!({}), Vec::new(), Vec::new());
         if let Some(bridge) = bridge {
             let internal = extension(
@@ -70,10 +71,10 @@ impl Envoy {
             clusters.extend(bridge.clusters());
         }
         if self.pieces {
-            let pieces = json!({"http_filters": [filter], "access_log": [access_log()], "listeners": listeners, "clusters": clusters, "stats_tags": stats_tags});
+            let pieces = json!({"http_filters": [filter], "access_log": [access_log], "listeners": listeners, "clusters": clusters, "stats_tags": stats_tags});
             return Ok((PIECES, vec![merged(pieces, bootstrap)]));
         }
-        listeners.insert(0, self.listener(filter));
+        listeners.insert(0, self.listener(filter, access_log));
         clusters.insert(0, self.upstream());
         bootstrap["stats_config"] = json!({"stats_tags": stats_tags});
         if let Some(admin) = self.admin {
@@ -85,7 +86,7 @@ impl Envoy {
         ))
     }
 
-    fn listener(&self, filter: Value) -> Value {
+    fn listener(&self, filter: Value, access_log: Value) -> Value {
         // Envoy's default timeout would cut a streamed response after 15 s.
         let route = json!({"match": {"prefix": "/"}, "route": {"cluster": "upstream", "timeout": "0s"}});
         let manager = json!({
@@ -93,7 +94,7 @@ impl Envoy {
             // Otherwise a client could name its own address in X-Forwarded-For.
             "use_remote_address": true,
             "upgrade_configs": [{"upgrade_type": "websocket"}],
-            "access_log": [access_log()],
+            "access_log": [access_log],
             "route_config": {"virtual_hosts": [{"name": "api", "domains": ["*"], "routes": [route]}]},
             "http_filters": [filter, extension("envoy.filters.http.router", "envoy.extensions.filters.http.router.v3.Router", json!({}))],
         });
@@ -131,13 +132,15 @@ fn policy_text(policy: &Value) -> String {
     text.chars().map(escape).collect()
 }
 
-/// In the form that `tollgate replay` reads. The query is left out, since it may hold a key.
-fn access_log() -> Value {
+/// In the form that `tollgate replay` reads. Whatever may hold a key is left out.
+fn access_log(policy: &Value) -> Value {
+    let mut key_sources = policy["identity"]["key"].as_array().into_iter().flatten();
+    let has_key_in_path = key_sources.any(|source| source.get("path_param").is_some());
     let fields = json!({
         "start_time": "%START_TIME%",
         "method": "%REQ(:METHOD)%",
         "authority": "%REQ(:AUTHORITY)%",
-        "path": "%PATH(NQ)%",
+        "path": if has_key_in_path { "-" } else { "%PATH(NQ)%" },
         "response_code": "%RESPONSE_CODE%",
         "duration": "%DURATION%",
         "downstream_remote_address": "%DOWNSTREAM_REMOTE_ADDRESS%",

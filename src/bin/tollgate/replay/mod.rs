@@ -11,9 +11,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use tollgate::classify::{Bill, Call, Charge, Identity, Skip};
-use tollgate::policy::{Attribute, Code, Cost, Directory, Limit, Policy};
-use tollgate::store::Ruling;
+use tollgate::policy::{Attribute, Code, Directory, Limit, Policy};
 use tollgate::store::local::{LocalStore, Memory};
+use tollgate::store::{Ruling, Verdict};
 
 use crate::input;
 use crate::output::Output;
@@ -23,6 +23,7 @@ use log::Line;
 use report::Report;
 
 const MAX_LINE_BYTES: u64 = 1 << 20;
+/// The store is twice this size, since shadow limits get only half of it.
 const MAX_COUNTERS: u64 = 2_000_000;
 /// Envoy logs a request when it ends, so lines are put back in order of arrival within this many.
 const REORDER_LINES: usize = 10_000;
@@ -56,7 +57,7 @@ struct Run<'a> {
 impl Replay {
     pub fn run(self, output: Output) -> Result<()> {
         let policy = &PolicyFile::load(&self.policy)?.policy;
-        let store = LocalStore::open(Memory::default(), &policy.name, MAX_COUNTERS, [0; 16]);
+        let store = LocalStore::open(Memory::default(), &policy.name, 2 * MAX_COUNTERS, [0; 16]);
         let mut run = Run { policy, callers: Callers::new(policy), store, report: Report::new(policy) };
         run.read(input::open(&self.log)?)?;
         let mut report = run.report;
@@ -125,7 +126,7 @@ impl Run<'_> {
         let unauthorized = bill.unauthorized;
         let mut applied = Vec::new();
         let refused = if unauthorized {
-            self.settle(&bill.into_rejection(), &call.identity, line, &mut applied)?
+            self.count(bill.into_rejection(), &call.identity, line, &mut applied)?
         } else {
             let response_header = |name: &str| line.field(name).map(Vec::from);
             let incurred: Vec<_> = bill
@@ -133,8 +134,8 @@ impl Run<'_> {
                 .drain(..)
                 .filter_map(|charge| charge.for_response(line.status, response_header))
                 .collect();
-            self.settle(&bill.upfront, &call.identity, line, &mut applied)?
-                || self.settle(&incurred, &call.identity, line, &mut applied)?
+            self.settle(&bill.upfront, &call.identity, line, &mut applied)?.refuses()
+                || self.count(incurred, &call.identity, line, &mut applied)?
         };
         self.report.refused += u64::from(refused);
         if unauthorized && !refused {
@@ -168,14 +169,26 @@ impl Run<'_> {
         bill
     }
 
-    /// Whether the charges refuse the request.
+    /// Whether the charges for a response turn it into a refusal.
+    fn count(
+        &mut self,
+        charges: Vec<Charge>,
+        identity: &Identity,
+        line: &Line,
+        applied: &mut Vec<usize>,
+    ) -> Result<bool> {
+        let verdict = self.settle(&charges, identity, line, applied)?;
+        self.store.charge(&verdict.still_owed(charges));
+        Ok(verdict.refuses())
+    }
+
     fn settle(
         &mut self,
         charges: &[Charge],
         identity: &Identity,
         line: &Line,
         applied: &mut Vec<usize>,
-    ) -> Result<bool> {
+    ) -> Result<Verdict> {
         let verdict = self.store.charge(charges);
         ensure!(
             verdict.failure.is_none(),
@@ -191,7 +204,7 @@ impl Run<'_> {
                 self.report.limits[position].count_refusal(self.callers.describe(identity, per, line), line.time);
             }
         }
-        Ok(verdict.refuses())
+        Ok(verdict)
     }
 }
 
@@ -203,15 +216,11 @@ fn absent_inputs<'a>(
     line: &Line,
 ) -> impl Iterator<Item = &'a str> {
     let reads_plan = !limit.plans.is_empty() && !matches!(policy.directory, Some(Directory::Static(_)));
-    let (cost_attribute, cost_header) = match &limit.cost {
-        Cost::Fixed(_) => (None, None),
-        Cost::Attribute { attribute, .. } => (Some(*attribute), None),
-        Cost::ResponseHeader { name, .. } => (None, Some(name.as_str())),
-    };
-    let attributes =
-        [reads_plan.then_some(Attribute::PLAN), limit.cap_from, limit.grant_from, cost_attribute].into_iter().flatten();
+    let attributes = [reads_plan.then_some(Attribute::PLAN), limit.cap_from, limit.grant_from, limit.cost.attribute()]
+        .into_iter()
+        .flatten();
     let absent = attributes
         .filter(|attribute| identity.text(*attribute).is_none())
         .map(|attribute| policy.attributes.name(attribute));
-    absent.chain(cost_header.filter(|name| line.field(name).is_none()))
+    absent.chain(limit.cost.response_header().filter(|name| line.field(name).is_none()))
 }
