@@ -20,12 +20,15 @@ pub struct Options {
     /// The length of one round
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..=60))]
     seconds: u64,
-    /// Only the set-ups with one of these in their names, and plain Envoy. `memory` is the long run
+    /// Only the set-ups with one of these in their names, and plain Envoy
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
     /// Also measure the rate-limit service at this address, through Envoy's ratelimit filter
     #[arg(long, value_name = "IP:PORT")]
     service: Option<std::net::SocketAddr>,
+    /// Instead of speed, measure Envoy's memory over 5,000,000 requests on each store
+    #[arg(long)]
+    memory: bool,
     /// A hundredth of the keys and requests, to check that the benchmark runs
     #[arg(long)]
     small: bool,
@@ -47,6 +50,9 @@ impl Options {
 fn main() {
     let options = Options::parse();
     let upstream = setups::Nginx::start();
+    if options.memory {
+        return memory::run(&options, upstream.port);
+    }
     let mut setups = setups::all(&options, upstream.port);
     let mut rounds: Vec<Vec<Round>> = vec![Vec::new(); setups.len()];
     setups.iter_mut().for_each(Setup::warm_up);
@@ -58,10 +64,6 @@ fn main() {
     println!();
     setups.iter().zip(&rounds).for_each(|(setup, rounds)| setup.print_notes(rounds));
     println!("The module: {} bytes", std::fs::metadata(support::module()).unwrap().len());
-    drop(setups);
-    if options.wants("memory") {
-        memory::run(&options, upstream.port);
-    }
 }
 
 /// A ratio is taken within each round, against the plain Envoy with as many connections.

@@ -66,7 +66,7 @@ impl Charge {
 
     /// What a deferred charge comes to if the client leaves before the response.
     pub fn for_no_response(self) -> Option<Self> {
-        self.limit.counts.is_none().then(|| Self { action: Action::Force, ..self })
+        self.limit.counts.is_none().then_some(Self { action: Action::Force, ..self })
     }
 
     /// Whether a response's charge stands even if another limit turns that response into a refusal.
