@@ -74,7 +74,8 @@ impl Worker {
                 uplink.store.charge(ticket.clone(), charges.into(), deadline, now)
             }
         };
-        self.ring_if_needed();
+        // Even after a remembered refusal, so that the requests beside it share one reading of the clock.
+        self.bell.ring();
         self.metrics.count_failure(verdict.as_ref()?.failure.as_ref());
         verdict
     }

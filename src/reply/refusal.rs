@@ -30,11 +30,11 @@ impl Refusal {
 
         let mut headers = Vec::with_capacity(8);
         headers.push(("cache-control", "no-store".into()));
-        headers.extend(retry_after.map(|seconds| ("retry-after", seconds.to_string())));
+        headers.extend(retry_after.map(|seconds| ("retry-after", digits(seconds))));
         headers.extend((code == Code::Unauthorized).then(|| ("www-authenticate", "Bearer".into())));
         if let Some(standing) = described {
             if style.x_ratelimit {
-                headers.extend(x_ratelimit_headers(standing).map(|(name, number)| (name, number.to_string())));
+                headers.extend(x_ratelimit_headers(standing).map(|(name, number)| (name, digits(number))));
             }
             if style.ietf {
                 headers.extend(ietf_headers(standings));
@@ -113,11 +113,22 @@ fn message(style: &ResponseStyle, code: Code, blamed: Option<&Standing>, retry_a
         }
     };
     let mut digits = itoa::Buffer::new();
-    let mut message = template.replace("{retry_after}", digits.format(retry_after.unwrap_or(0)));
-    if let Some(Standing { rate, limit, .. }) = blamed {
-        message = message.replace("{limit}", digits.format(rate.limit)).replace("{window}", &limit.window_text);
+    let mut parts = template.split('{');
+    let mut message = String::with_capacity(template.len() + 16);
+    message.extend(parts.next());
+    for part in parts {
+        message.extend(match (part.split_once('}'), blamed) {
+            (Some(("retry_after", rest)), _) => [digits.format(retry_after.unwrap_or(0)), rest],
+            (Some(("limit", rest)), Some(standing)) => [digits.format(standing.rate.limit), rest],
+            (Some(("window", rest)), Some(standing)) => [&standing.limit.window_text, rest],
+            _ => ["{", part],
+        });
     }
     message
+}
+
+fn digits(number: u64) -> String {
+    itoa::Buffer::new().format(number).into()
 }
 
 fn title(code: Code) -> &'static str {
