@@ -15,7 +15,7 @@ use setups::Setup;
 #[derive(Parser)]
 #[command(name = "make bench BENCH=")]
 pub struct Options {
-    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..=100))]
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u16).range(1..=100))]
     rounds: u16,
     /// The length of one round
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..=60))]
