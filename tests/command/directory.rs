@@ -15,7 +15,7 @@ fn an_import_is_the_same_however_it_was_saved() {
     let hashed = sha256("b");
     let csv = format!("tenant,id,secret,sha256,revoked,cap:key\n\"Müller, AG\",crm,a,,,100\n007,web,,{hashed},true,\n");
     let spreadsheet = format!(
-        ";;\n Tenant ;ID;Secret;SHA256;Revoked;CAP:key;\nMüller, AG; crm ;a;;FALSE;100;\n;;;;;;\n\n007;web;;{};TRUE\n",
+        ";;\n Tenant ;ID;Secret;SHA256;Revoked;CAP:key;\nMüller, AG; crm ;a;;FALSE;100.0;\n;;;;;;\n\n007;web;;{};TRUE\n",
         hashed.to_uppercase()
     );
     let lines = [

@@ -120,7 +120,7 @@ fn read_json_line(text: &str, line: u64) -> Result<Row> {
     }
     let as_text = |(column, value): (Column, Value)| match value {
         Value::String(text) => Ok((column, text.trim().to_string())),
-        Value::Number(number) => Ok((column, number.to_string().trim_end_matches(".0").to_string())),
+        Value::Number(number) => Ok((column, number.to_string())),
         Value::Bool(flag) => Ok((column, flag.to_string())),
         Value::Null => Ok((column, String::new())),
         _ => bail!("only caps and grants may be objects, and no field a list"),

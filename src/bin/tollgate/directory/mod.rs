@@ -48,7 +48,8 @@ impl FromStr for Amount {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        match text.parse() {
+        // Data frames write a column with gaps as decimals.
+        match text.strip_suffix(".0").unwrap_or(text).parse() {
             Ok(amount @ 0..=MAX_AMOUNT) => Ok(Self(Some(amount))),
             _ if text.eq_ignore_ascii_case("none") => Ok(Self(None)),
             _ => bail!("expected a whole number from 0 to {MAX_AMOUNT} in plain digits, or `none`"),
