@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import signal
 import socket
 import subprocess
@@ -20,7 +21,7 @@ POLICIES = ROOT / "envoy" / "policies"
 
 
 class SampleApi(BaseHTTPRequestHandler):
-    """Answers every request with its method and path."""
+    """Answers with the method and path. `?status=401` sets the status, `?tokens=50` a cost."""
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -28,9 +29,15 @@ class SampleApi(BaseHTTPRequestHandler):
     def answer(self) -> None:
         self.rfile.read(int(self.headers.get("content-length", 0)))
         self.close_connection = "transfer-encoding" in self.headers
-        path = self.path.partition("?")[0]
-        body = json.dumps({"ok": True, "method": self.command, "path": path}).encode() + b"\n"
-        self.send_response(200)
+        path, _, query = self.path.partition("?")
+        asked = dict(re.findall(r"(?:^|&)(status|tokens)=([0-9]{1,12})(?=&|$)", query))
+        status = int(asked.get("status", 200))
+        status = status if 400 <= status < 600 else 200
+        body = json.dumps({"ok": status == 200, "method": self.command, "path": path}).encode()
+        body += b"\n"
+        self.send_response(status)
+        if "tokens" in asked:
+            self.send_header("x-tokens-used", asked["tokens"])
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(body)))
         self.end_headers()
@@ -99,10 +106,14 @@ def serve(stack: ExitStack, policy: Path, store: str, port: int) -> int:
     envoy = start(stack, port, find("envoy"), "--config-path", str(config), *settings, *quiet)
 
     print(f"\nTollgate is enforcing {policy.name} on the {store} store. Try:\n")
-    print(f"  curl -i -H 'Authorization: Bearer demo_acme_1' http://{HOST}:{port}/api/v1/guests\n")
     if redis_url:
         print(f"  export TOLLGATE_POLICY={policy} TOLLGATE_REDIS={redis_url}")
-        print(f"  {tollgate} usage --tenant acme\n")
+    if policy.stem == "runtime-keys":
+        print(f"  printf %s demo_acme_1 | {tollgate} keys put --tenant acme --key crm-sync")
+    print(f"  curl -i -H 'Authorization: Bearer demo_acme_1' http://{HOST}:{port}/api/v1/guests")
+    if redis_url:
+        print(f"  {tollgate} usage --tenant acme")
+    print("\nThe sample API fails with ?status=401, and sends x-tokens-used with ?tokens=50.")
     print(f"Metrics: http://{HOST}:{admin}/stats/prometheus?filter=tollgate_")
     print("The access log follows. Ctrl-C stops everything.", flush=True)
     return envoy.wait()
@@ -117,7 +128,7 @@ def main() -> int:
     shipped = {path.stem: path for path in sorted(POLICIES.glob("*.yaml"))}
     policy = shipped.get(arguments.policy, Path(arguments.policy).resolve())
     if not policy.is_file():
-        sys.exit(f"POLICY is a file, or one of: {', '.join(shipped)}.")
+        sys.exit(f"There is no file {policy}. POLICY is a file, or one of: {', '.join(shipped)}.")
     if not 0 < arguments.port < 65536 or is_listening(arguments.port):
         sys.exit(f"Port {arguments.port} is not free. Choose another with PORT=.")
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

@@ -67,6 +67,12 @@ fn push_digest(out: &mut String, digest: &Digest) {
     BASE64_URL_SAFE_NO_PAD.encode_string(digest.split_at(16).0, out);
 }
 
+/// Reads a digest as a name or a log line shows it. The half that names do not use is zero.
+pub fn parse_short_digest(text: &str) -> Option<Digest> {
+    let mut digest = Digest::default();
+    (BASE64_URL_SAFE_NO_PAD.decode_slice(text.strip_prefix('#')?, &mut digest) == Ok(16)).then_some(digest)
+}
+
 pub fn history(counter: &str) -> String {
     [counter, "/h"].concat()
 }

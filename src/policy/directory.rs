@@ -108,6 +108,10 @@ impl StaticDirectory {
 }
 
 impl KeyRecord {
+    pub fn is_named(&self, tenant: &str, id: &str) -> bool {
+        self.tenant == tenant && self.id == id
+    }
+
     /// Reads a record as Redis holds it.
     pub fn from_stored(bytes: &[u8]) -> Result<Self> {
         Self::read(&Node::root(&parse_stored(bytes)?), "v")

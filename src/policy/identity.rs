@@ -85,7 +85,9 @@ impl Attributes {
     pub(super) fn resolve(&self, name: &str, node: &Node) -> Result<Attribute> {
         let Some(attribute) = self.find(name) else {
             let known: Vec<_> = self.iter().map(|(_, name, _)| name).collect();
-            return node.fail(format!("no attribute {} in `identity`; {}", quoted(name), suggest(name, &known)));
+            let means_address = name.split(['_', '-']).any(|word| word.eq_ignore_ascii_case("ip"));
+            let hint = suggest(if means_address { "address" } else { name }, &known);
+            return node.fail(format!("no attribute {} in `identity`; {hint}", quoted(name)));
         };
         let from_directory = self.has_directory && attribute.is_from_directory();
         if from_directory || attribute == Attribute::ADDRESS || !self.sources(attribute).is_empty() {

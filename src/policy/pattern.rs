@@ -49,6 +49,10 @@ impl PathPattern {
             None if part.contains(['*', '{', '}']) => {
                 node.fail("{name} and * stand for a whole segment, and ** only ends a path")
             }
+            // Other routers' parameters, which as literals would silently match nothing.
+            None if part.starts_with([':', '<']) => {
+                node.fail("write a parameter as {name}, or percent-encode a literal : or <")
+            }
             None => Ok(Segment::Literal(percent_decode_str(part).collect())),
         };
         let segments = parts.into_iter().map(read_segment).collect::<Result<_>>()?;

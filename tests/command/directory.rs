@@ -88,6 +88,7 @@ fn what_would_have_no_effect_is_refused_with_the_reason() {
         ("keys put --tenant acme --key web", "the secret is empty"),
         ("keys put --tenant acme --key web --sha256 s3cret", "64 hex digits"),
         ("usage --tenant acne", "has no tenant `acne`"),
+        ("keys list --tenant acne", "has no tenant `acne`"),
         ("reset", "say whose counters"),
     ] {
         assert!(!tollgate.run(line).fails_with(cause).contains("s3cret"));
@@ -100,13 +101,6 @@ fn what_would_have_no_effect_is_refused_with_the_reason() {
     );
     assert_eq!(tollgate.json("tenants put acme --cap tenant=none --plan none")[0]["caps"], json!({}));
 
-    tollgate.pipe("s3cret", "keys revoke").ok();
-    tollgate.pipe("s3cret", "keys put --tenant acme --key crm").fails_with("--restore");
-    tollgate.pipe("s3cret", "keys put --tenant globex --key crm --restore").ok();
-    assert_eq!(
-        (tollgate.json("keys list --tenant acme"), &tollgate.json("keys list")[0]["revoked"]),
-        (json!([]), &json!(false))
-    );
     Tollgate::with_policy(&shipped_policy("booking-api"))
         .on(redis.url())
         .run("keys list")
@@ -161,4 +155,29 @@ fn the_secrets_of_one_id_share_their_caps_through_an_import_and_a_bad_record_blo
 
     redis.run(&format!("SET tg1:api:key:{} garbage", sha256("other")));
     assert_eq!(tollgate.json("keys revoke --tenant acme --key crm").as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn a_known_secret_is_restored_or_moved_only_when_that_is_asked_for() {
+    for command in ["put", "import"] {
+        let (_redis, tollgate) = start();
+        let add = |tenant: &str, flag: &str| match command {
+            "put" => tollgate.pipe("s3cret", &format!("keys put --tenant {tenant} --key crm {flag}")),
+            _ => tollgate.pipe(
+                &format!("tenant,id,secret,revoked\n{tenant},crm,s3cret,false"),
+                &format!("keys import - {flag}"),
+            ),
+        };
+        let key = || ["tenant", "revoked", "grants"].map(|field| tollgate.json("keys list")[0][field].take());
+        add("acme", "").ok();
+        tollgate.run("keys grant --tenant acme --key crm key 9000").ok();
+        tollgate.pipe("s3cret", "keys revoke").ok();
+        add("acme", "").fails_with("this secret was revoked; --restore");
+        assert_eq!(key(), [json!("acme"), json!(true), json!({"key": 9000})]);
+        add("acme", "--restore").ok();
+        add("globex", "").fails_with("belongs to key `crm` of tenant `acme`; --move");
+        assert_eq!(key(), [json!("acme"), json!(false), json!({"key": 9000})]);
+        add("globex", "--move").ok();
+        assert_eq!(key(), [json!("globex"), json!(false), json!({})]);
+    }
 }

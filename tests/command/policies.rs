@@ -87,6 +87,7 @@ fn an_error_has_its_field_and_its_line() {
         ),
         ("    limit: 5\n    limit: 6\n", "p.yaml:7: duplicate"),
         ("\tlimit: 5\n", "p.yaml:6: "),
+        ("    match: [{paths: [/users/{id}]}]\n", "a path with {braces} needs quotes"),
     ] {
         tollgate.write("p.yaml", format!("{start}{rest}"));
         tollgate.run("check p.yaml").fails_with(expected);

@@ -70,6 +70,9 @@ fn make_run_serves_its_policy_and_ctrl_c_leaves_nothing_running() {
             rate
         );
 
+        let asked = Client::new(port).send(&get("/?status=404&tokens=50"));
+        assert_eq!((asked.status, asked.number("x-tokens-used")), (404, 50));
+
         // A terminal signals the whole group.
         shell(&root(), &format!("kill -INT -- -{}", make.id()));
         eventually("make ends", || !make.is_running());

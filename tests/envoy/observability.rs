@@ -85,3 +85,22 @@ fn the_access_log_shows_the_request_id_verdict_and_limit_and_replays_to_the_same
     assert_eq!((&report["requests"], &report["refused"]), (&json!(125), &json!(5)));
     assert_eq!(report["limits"][3]["callers"][0]["caller"], "tenant=acme key=crm-sync");
 }
+
+#[test]
+fn without_a_directory_the_log_s_digest_names_the_key_to_replay_usage_and_reset() {
+    let policy = limits(json!([{"limit": 2, "window": "1h"}]));
+    let mut gate = Gate::start(Store::Redis, &policy);
+    with_seconds_to_spare(5);
+    assert_eq!(gate.passes(&get("/").key("s3cret"), 3), 2);
+    eventually("every request is logged", || gate.log().matches("verdict=").count() == 3);
+    let log = gate.log();
+    let digest = log.split(" key=").nth(1).unwrap().split('"').next().unwrap();
+
+    let tollgate = Tollgate::with_policy(&policy).on(gate.redis().url());
+    tollgate.write("envoy.log", &log);
+    let report = tollgate.json("replay policy.json envoy.log");
+    assert_eq!(report["limits"][0]["callers"][0]["caller"], format!("key={digest}"));
+    assert_eq!(tollgate.json(&format!("usage --attr key={digest}"))["limits"][0]["used"], 2);
+    tollgate.run(&format!("reset --sha256 {digest}")).ok();
+    eventually("the key passes again", || gate.passes(&get("/").key("s3cret"), 1) == 1);
+}

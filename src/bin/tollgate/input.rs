@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use tollgate::classify::{Identity, MAX_ATTRIBUTE_BYTES, digest, is_sendable};
+use tollgate::classify::{Identity, MAX_ATTRIBUTE_BYTES, digest, is_sendable, names};
 use tollgate::policy::{Attribute, Digest, Policy, parse_digest, suggest};
 
 use crate::output::progress;
@@ -53,7 +53,7 @@ pub fn set_attribute(policy: &Policy, identity: &mut Identity, assignment: &str)
         anyhow!("the policy has no attribute `{name}`; {}", suggest(name, &known))
     })?;
     match attribute {
-        Attribute::KEY => identity.key = Some(digest(value.as_bytes())),
+        Attribute::KEY => identity.key = names::parse_short_digest(value).or(Some(digest(value.as_bytes()))),
         Attribute::ADDRESS => identity.set_address(policy, value.parse().context("address must be an IP address")?),
         _ => identity.set(attribute, value.into()),
     }

@@ -41,12 +41,8 @@ impl PolicyFile {
         if text.len() > MAX_FILE_BYTES {
             check_size(text.len()).map_err(locate)?;
         }
-        let document: Value = serde_saphyr::from_str_with_options(&text, options()).map_err(|error| Located {
-            file: path.display().to_string(),
-            line: error.location().map(|location| location.line()),
-            field: String::new(),
-            message: error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
-        })?;
+        let document: Value = serde_saphyr::from_str_with_options(&text, options())
+            .map_err(|error| Located::syntax(path, &text, &error))?;
         check_size(document.to_string().len()).map_err(locate)?;
         let policy = Policy::from_value(&document).map_err(locate)?;
         Ok(Self { policy, document, path: path.into(), text })
@@ -74,6 +70,16 @@ fn options() -> serde_saphyr::Options {
 }
 
 impl Located {
+    fn syntax(path: &Path, text: &str, error: &serde_saphyr::Error) -> Self {
+        let line = error.location().map(|location| location.line());
+        let mut message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        let source = line.and_then(|line| text.lines().nth(line.checked_sub(1)? as usize)).unwrap_or_default();
+        if source.split([' ', '[', ',']).any(|word| word.starts_with('/') && word.contains('{')) {
+            message += "; a path with {braces} needs quotes";
+        }
+        Self { file: path.display().to_string(), line, field: String::new(), message }
+    }
+
     fn new(path: &Path, text: &str, problem: Problem) -> Self {
         let steps = problem.path.0.as_slice();
         // A missing field has no line, so its parent's stands in.

@@ -19,8 +19,8 @@ pub struct Selection {
     /// One key of the tenant, by its id in the directory
     #[arg(long, visible_alias = "id", value_name = "ID", requires = "tenant")]
     key: Option<String>,
-    /// A key of a policy that has no directory, by its SHA-256
-    #[arg(long, value_name = "HEX", conflicts_with = "key")]
+    /// A key of a policy that has no directory, by its SHA-256 or as the access log shows it: '#…'
+    #[arg(long, value_name = "DIGEST", conflicts_with = "key")]
     sha256: Option<String>,
     /// Another attribute that a limit is counted per, as in address=203.0.113.7 or member=42
     #[arg(long = "attr", value_name = "NAME=VALUE")]
@@ -114,7 +114,8 @@ impl Selection {
             identity.set(Attribute::TENANT, tenant.clone().into());
             given.push(Attribute::TENANT);
         }
-        identity.key = self.sha256.as_deref().map(sha256).transpose()?;
+        let digest = |text: &str| names::parse_short_digest(text).map_or_else(|| sha256(text), Ok);
+        identity.key = self.sha256.as_deref().map(digest).transpose()?;
         given.extend((self.key.is_some() || identity.key.is_some()).then_some(Attribute::KEY));
         for assignment in &self.attributes {
             given.push(set_attribute(policy, &mut identity, assignment)?);

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 use tollgate::policy::{Attribute, Digest, KeyRecord, TenantRecord};
 
-use super::Deployment;
 use super::import_rows::{self, Row};
 use super::records::{RedisDirectory, Stored, StoredKey, validate_key};
+use super::{Consent, Deployment};
 use crate::input;
 use crate::output::{Output, count, progress};
 use crate::redis_link::PIPELINE;
@@ -28,6 +28,8 @@ pub struct Import {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
+    consent: Consent,
+    #[command(flatten)]
     deployment: Deployment,
 }
 
@@ -36,7 +38,7 @@ impl Import {
         self.deployment.with_directory(|directory| {
             let nothing = || format!("nothing was imported from {}", self.file.display());
             let rows = import_rows::read(input::open(&self.file)?).with_context(nothing)?;
-            let (changed, siblings) = changed_records(directory, &rows).with_context(nothing)?;
+            let (changed, siblings) = changed_records(directory, &rows, &self.consent).with_context(nothing)?;
             let added = changed.iter().filter(|key| !key.stored.exists()).count();
             let (rows, updated) = (rows.len(), changed.len() - added);
             let changed: Vec<_> = changed.into_iter().chain(siblings).collect();
@@ -67,11 +69,17 @@ impl Import {
 
 /// Lays each row over the record that Redis holds. The secrets of one id share their caps and grants,
 /// so this returns the rows' records that change, and then those of their ids' other secrets.
-fn changed_records(directory: &mut RedisDirectory, rows: &[Row]) -> Result<(Vec<StoredKey>, Vec<StoredKey>)> {
+fn changed_records(
+    directory: &mut RedisDirectory,
+    rows: &[Row],
+    consent: &Consent,
+) -> Result<(Vec<StoredKey>, Vec<StoredKey>)> {
     let listed = distinct_digests(rows)?;
     let stored = read_stored(directory, rows)?;
     let plans = plans_of(directory, rows.iter().filter(|row| !row.changes.caps.is_empty()))?;
-    let affects_its_id = |(row, stored): &(&Row, &Stored<KeyRecord>)| !row.changes.is_empty() || !stored.exists();
+    let affects_its_id = |(row, stored): &(&Row, &Stored<KeyRecord>)| {
+        !row.changes.is_empty() || !matches!(stored.record(), Ok(Some(old)) if old.is_named(&row.tenant, &row.id))
+    };
     let mut secrets = secrets_by_id(directory, rows.iter().zip(&stored).filter(affects_its_id).map(|(row, _)| row))?;
 
     let mut changed = Vec::new();
@@ -80,7 +88,8 @@ fn changed_records(directory: &mut RedisDirectory, rows: &[Row]) -> Result<(Vec<
         let siblings = secrets.get_mut(&(row.tenant.as_str(), row.id.as_str())).map_or(&mut [][..], Vec::as_mut_slice);
         let mut merge = || {
             let old = stored.record()?;
-            let model = old.or(siblings.iter().map(|key| &key.record).min_by_key(|key| key.revoked));
+            let sibling = siblings.iter().map(|key| &key.record).min_by_key(|key| key.revoked);
+            let model = old.filter(|old| old.is_named(&row.tenant, &row.id)).or(sibling);
             let mut record = KeyRecord {
                 id: row.id.clone(),
                 tenant: row.tenant.clone(),
@@ -91,6 +100,7 @@ fn changed_records(directory: &mut RedisDirectory, rows: &[Row]) -> Result<(Vec<
                 row.changes.apply(directory.policy, Attribute::KEY, &mut record.overrides, plan)?;
             }
             validate_key(&record)?;
+            consent.check(old, &record)?;
             anyhow::Ok((old != Some(&record)).then_some(record))
         };
         let record = merge().with_context(|| format!("line {}", row.line))?;

@@ -7,7 +7,7 @@ use tollgate::policy::{Amounts, Attribute, Digest, KeyRecord};
 
 use super::import::Import;
 use super::records::{RedisDirectory, StoredKey, validate_key};
-use super::{Amount, Changes, Deployment, describe};
+use super::{Amount, Changes, Consent, Deployment, describe};
 use crate::input::{digest_of_secret, secret_from_stdin, sha256};
 use crate::output::{Output, table};
 
@@ -42,9 +42,8 @@ pub struct Put {
     /// The secret's SHA-256, in place of the secret
     #[arg(long, value_name = "HEX")]
     sha256: Option<String>,
-    /// Make a revoked secret valid again
-    #[arg(long)]
-    restore: bool,
+    #[command(flatten)]
+    consent: Consent,
     #[command(flatten)]
     deployment: Deployment,
 }
@@ -72,7 +71,8 @@ pub struct Adjust {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Without --key or --sha256, the secret comes from standard input.
+#[command(after_help = "--tenant and --key revoke every secret of that key. To revoke one, leave them out,
+and pipe the secret in or give its --sha256.
 
 Examples:
   tollgate keys revoke --tenant acme --key crm-sync
@@ -144,22 +144,16 @@ impl Put {
         );
         let stored = directory.key(&secret)?;
         let existing = stored.record()?;
-        ensure!(
-            self.restore || !existing.is_some_and(|key| key.revoked),
-            "this secret was revoked; --restore makes it valid again"
-        );
         let sibling = directory
             .keys_of(tenant)?
             .into_iter()
             .filter(|key| key.record.id == *id)
             .min_by_key(|key| key.record.revoked);
-        let overrides =
-            existing.or(sibling.as_ref().map(|key| &key.record)).map(|key| key.overrides.clone()).unwrap_or_default();
-        Ok(StoredKey {
-            digest: secret,
-            record: KeyRecord { id: id.clone(), tenant: tenant.clone(), revoked: false, overrides },
-            stored,
-        })
+        let model = existing.filter(|key| key.is_named(tenant, id)).or(sibling.as_ref().map(|key| &key.record));
+        let overrides = model.map(|key| key.overrides.clone()).unwrap_or_default();
+        let record = KeyRecord { id: id.clone(), tenant: tenant.clone(), revoked: false, overrides };
+        self.consent.check(existing, &record)?;
+        Ok(StoredKey { digest: secret, record, stored })
     }
 }
 
@@ -200,8 +194,13 @@ impl Revoke {
 
 impl List {
     fn keys(&self, directory: &mut RedisDirectory) -> Result<Vec<StoredKey>> {
+        if let Some(tenant) = &self.tenant {
+            let keys = directory.keys_of(tenant)?;
+            ensure!(!keys.is_empty() || directory.tenant(tenant)?.exists(), "the directory has no tenant `{tenant}`");
+            return Ok(keys);
+        }
         let mut keys = Vec::new();
-        for tenant in self.tenant.clone().map_or_else(|| directory.tenant_names(), |tenant| Ok(vec![tenant]))? {
+        for tenant in directory.tenant_names()? {
             keys.extend(directory.keys_of(&tenant)?);
         }
         Ok(keys)

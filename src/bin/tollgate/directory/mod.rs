@@ -9,9 +9,9 @@ mod tenants;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use tollgate::limit::MAX_AMOUNT;
-use tollgate::policy::{Allowance, Amounts, Attribute, FieldPath, Overrides, Policy, Problem, suggest};
+use tollgate::policy::{Allowance, Amounts, Attribute, FieldPath, KeyRecord, Overrides, Policy, Problem, suggest};
 
 pub use keys::Keys;
 pub use records::RedisDirectory;
@@ -37,6 +37,29 @@ impl Deployment {
 
     fn with_directory(&self, work: impl FnOnce(&mut RedisDirectory) -> Result<()>) -> Result<()> {
         work(&mut RedisDirectory::new(&self.policy()?.policy, self.redis.connect()?)?)
+    }
+}
+
+/// What `put` and `import` do to a known secret only when told to, since an old file or a slip could ask for it.
+#[derive(clap::Args)]
+struct Consent {
+    /// Make a revoked secret valid again
+    #[arg(long)]
+    restore: bool,
+    /// Give a known secret to another tenant or id, whose usage, caps and grants it then has
+    #[arg(long = "move")]
+    reassign: bool,
+}
+
+impl Consent {
+    fn check(&self, old: Option<&KeyRecord>, new: &KeyRecord) -> Result<()> {
+        let Some(old @ KeyRecord { id, tenant, .. }) = old else { return Ok(()) };
+        ensure!(self.restore || !old.revoked || new.revoked, "this secret was revoked; --restore makes it valid again");
+        ensure!(
+            self.reassign || old.is_named(&new.tenant, &new.id),
+            "this secret belongs to key `{id}` of tenant `{tenant}`; --move takes it from there"
+        );
+        Ok(())
     }
 }
 

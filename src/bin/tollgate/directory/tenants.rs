@@ -6,7 +6,7 @@ use tollgate::policy::{Amounts, Attribute, KeyRecord, TenantRecord, suggest};
 
 use super::records::{RedisDirectory, validate_key};
 use super::{Amount, Changes, Deployment, describe};
-use crate::output::{Output, table};
+use crate::output::{Output, table, warn};
 
 #[derive(clap::Subcommand)]
 pub enum Tenants {
@@ -81,10 +81,8 @@ impl Put {
             known.sort_unstable();
             known.dedup();
             if record.plan.is_some() && !known.contains(&plan.as_str()) {
-                eprintln!(
-                    "warning: no limit names this plan, so the tenant gets each limit's default; {}",
-                    suggest(plan, &known)
-                );
+                let hint = suggest(plan, &known);
+                warn(&format!("no limit names this plan, so the tenant gets each limit's default; {hint}"));
             }
         }
         let changes = Changes { caps: self.caps.clone(), grants: self.grants.clone() };

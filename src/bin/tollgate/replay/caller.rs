@@ -79,7 +79,7 @@ impl<'a> Callers<'a> {
         };
     }
 
-    /// The caller by the attributes that a limit is per. A key is shown by its id or its SHA-256.
+    /// The caller by the attributes that a limit is per. A key is shown as Tollgate logged it, or by its SHA-256.
     pub fn describe(&self, identity: &Identity, per: &[Attribute], line: &Line) -> String {
         let with_tenant =
             identity.account.is_some() && per.contains(&Attribute::KEY) && !per.contains(&Attribute::TENANT);
@@ -90,7 +90,9 @@ impl<'a> Callers<'a> {
             let value = match (identity.text(*attribute), identity.key) {
                 (Some(text), _) if is_public => String::from_utf8_lossy(text).into_owned(),
                 (Some(text), _) => format!("sha256:{}", hex::encode(&digest(text)[..8])),
-                (None, key) => format!("sha256:{}", hex::encode(&key.unwrap_or_default()[..8])),
+                (None, key) => line
+                    .logged_by_tollgate("key")
+                    .unwrap_or_else(|| format!("sha256:{}", hex::encode(&key.unwrap_or_default()[..8]))),
             };
             format!("{name}={value}")
         });
