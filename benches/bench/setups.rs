@@ -72,12 +72,32 @@ pub fn secret(key: u64) -> String {
 }
 
 pub fn policy() -> Value {
-    let limit = |per: &str| json!({"name": per, "per": [per], "match": [{"paths": ["/api/v1/**"]}], "limit": 1_000_000_000, "window": "1d"});
-    json!({"name": "bench", "identity": {"tenant": [{"header": "x-tenant"}]}, "limits": [limit("key"), limit("tenant")]})
+    let limit = |per: &str| {
+        json!({
+            "name": per,
+            "per": [per],
+            "match": [{"paths": ["/api/v1/**"]}],
+            "limit": 1_000_000_000,
+            "window": "1d",
+        })
+    };
+    json!({
+        "name": "bench",
+        "identity": {"tenant": [{"header": "x-tenant"}]},
+        "limits": [limit("key"), limit("tenant")],
+    })
 }
 
 fn long_policy() -> Value {
-    let other = |n| json!({"name": format!("route{n}"), "per": ["key"], "match": [{"paths": [format!("/api/v1/route{n}/{{id}}")]}], "limit": 100, "window": "1m"});
+    let other = |n| {
+        json!({
+            "name": format!("route{n}"),
+            "per": ["key"],
+            "match": [{"paths": [format!("/api/v1/route{n}/{{id}}")]}],
+            "limit": 100,
+            "window": "1m",
+        })
+    };
     let mut policy = policy();
     policy["limits"].as_array_mut().unwrap().extend((0..198).map(other));
     policy
@@ -86,7 +106,13 @@ fn long_policy() -> Value {
 /// On three primaries.
 fn sharded(name: &'static str, upstream: u16, in_redis: bool) -> Setup {
     let (cluster, mut policy) = (Cluster::start(), Gate::patient(&policy()));
-    let keys = (0..KEYS).map(|key| json!({"sha256": sha256(&secret(key)), "id": format!("key-{key}"), "tenant": format!("tenant-{}", key % 1000)}));
+    let keys = (0..KEYS).map(|key| {
+        json!({
+            "sha256": sha256(&secret(key)),
+            "id": format!("key-{key}"),
+            "tenant": format!("tenant-{}", key % 1000),
+        })
+    });
     policy["identity"] = json!({});
     if in_redis {
         policy["directory"] = json!({"redis": {}});
@@ -132,10 +158,17 @@ fn with_service(address: SocketAddr, upstream: u16) -> Value {
         "timeout": "5s",
         "failure_mode_deny": true,
         "enable_x_ratelimit_headers": "DRAFT_VERSION_03",
-        "rate_limit_service": {"transport_api_version": "V3", "grpc_service": {"envoy_grpc": {"cluster_name": "service"}}},
+        "rate_limit_service": {
+            "transport_api_version": "V3",
+            "grpc_service": {"envoy_grpc": {"cluster_name": "service"}},
+        },
     }});
     let mut config = with_filter(Some(filter), upstream);
-    let descriptor = |header: &str, key: &str| json!({"actions": [{"request_headers": {"header_name": header, "descriptor_key": key}}]});
+    let descriptor = |header: &str, key: &str| {
+        json!({
+            "actions": [{"request_headers": {"header_name": header, "descriptor_key": key}}],
+        })
+    };
     manager(&mut config)["route_config"]["virtual_hosts"][0]["rate_limits"] =
         json!([descriptor("authorization", "key"), descriptor("x-tenant", "tenant")]);
     let mut service = render(&policy(), address.port(), "--upstream-http2")["static_resources"]["clusters"][0].take();

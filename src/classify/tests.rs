@@ -112,7 +112,12 @@ fn the_index_misses_no_limit_that_matches() {
 
 #[test]
 fn a_rule_holds_if_all_its_fields_do() {
-    let rule = json!({"methods": ["write"], "hosts": ["*.Example.com"], "addresses": ["10.0.0.0/8"], "headers": {"X-Mode": ["bulk"]}});
+    let rule = json!({
+        "methods": ["write"],
+        "hosts": ["*.Example.com"],
+        "addresses": ["10.0.0.0/8"],
+        "headers": {"X-Mode": ["bulk"]},
+    });
     let policy = policy(json!({"limits": [limit("l", json!([]), json!([rule]))]}));
     let holds = |line, host, address, mode| {
         !counters(&policy, line, &[(":authority", host), ("test-address", address), ("x-mode", mode)]).is_empty()
@@ -233,7 +238,14 @@ fn counter_names_of_version_1_stay_and_cannot_collide() {
 
 #[test]
 fn a_record_touches_only_its_own_limits_and_a_rotated_secret_keeps_its_counter() {
-    let key = |secret: &str| json!({"sha256": hex::encode(digest(secret.as_bytes())), "id": "crm", "tenant": "acme", "caps": {"k": 2, "t": 1}});
+    let key = |secret: &str| {
+        json!({
+            "sha256": hex::encode(digest(secret.as_bytes())),
+            "id": "crm",
+            "tenant": "acme",
+            "caps": {"k": 2, "t": 1},
+        })
+    };
     let directory =
         json!({"static": {"keys": [key("old"), key("new")], "tenants": {"acme": {"grants": {"k": 70, "t": 80}}}}});
     let limits = [limit("k", json!(["key"]), json!([{}])), limit("t", json!(["tenant"]), json!([{}]))];

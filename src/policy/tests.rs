@@ -127,9 +127,12 @@ fn the_configuration_is_a_policy_or_the_bridge() {
 
 #[test]
 fn the_effective_limit_is_the_grant_else_the_plan_else_the_limit_and_never_above_the_cap() {
-    let mut document = with_limit(
-        json!({"algorithm": "token_bucket", "limit": 120.0, "burst": 200, "plans": {"pro": 600, "max": "unlimited", "off": 0}}),
-    );
+    let mut document = with_limit(json!({
+        "algorithm": "token_bucket",
+        "limit": 120.0,
+        "burst": 200,
+        "plans": {"pro": 600, "max": "unlimited", "off": 0},
+    }));
     document["identity"] = json!({"plan": [{"header": "x-plan"}]});
     let limit = policy(document).limits.remove(0);
     let rate =

@@ -32,7 +32,8 @@ fn a_refusal_describes_the_longest_wait_rounded_up() {
     assert_eq!(header(&refusal, "x-ratelimit-reset"), Some("1800003600"));
     let body: Value = serde_json::from_slice(&refusal.body).unwrap();
     let expected = json!({
-        "error": "rate_limited", "message": "«1» \"pro\" 1h\n3541 秒", "retryAfterSeconds": 3541, "scope": "hour", "limit": 1,
+        "error": "rate_limited", "message": "«1» \"pro\" 1h\n3541 秒", "retryAfterSeconds": 3541,
+        "scope": "hour", "limit": 1,
         "requestId": body["requestId"],
     });
     assert_eq!(body, expected);

@@ -13,9 +13,10 @@ fn a_grpc_client_gets_grpc_statuses_and_the_limit_headers() {
     let (mut redis, port) = (Redis::start(), free_port());
     let mut server = Process::spawn(peer().args(["serve", &port.to_string()]));
     server.wait_for_port(port);
-    let mut policy = limits(
-        json!([{"limit": 4, "message": "Zu häufig: 100 %"}, {"per": ["address"], "counts": {"status": [401]}, "limit": 2}]),
-    );
+    let mut policy = limits(json!([
+        {"limit": 4, "message": "Zu häufig: 100 %"},
+        {"per": ["address"], "counts": {"status": [401]}, "limit": 2},
+    ]));
     policy["directory"] = json!({"static": {"keys": [{"sha256": sha256("k"), "id": "k", "tenant": "t"}]}});
     policy["store"] = json!({"redis": {"timeout": "2s"}});
     let envoy = Envoy::start(render(&policy, port, &format!("--upstream-http2 {}", redis.flag())));

@@ -42,7 +42,14 @@ fn attempts(envoy: &Envoy, path: &str, count: usize) -> Vec<(u64, u64, String)> 
 }
 
 fn assert_polite(program: &[&str], body_style: &str) {
-    let on = |path: &str, window: &str| json!({"match": [{"paths": [path]}], "algorithm": "token_bucket", "limit": 1, "window": window});
+    let on = |path: &str, window: &str| {
+        json!({
+            "match": [{"paths": [path]}],
+            "algorithm": "token_bucket",
+            "limit": 1,
+            "window": window,
+        })
+    };
     let mut policy = limits(json!([on("/write", "3s"), on("/paced", "1s"), on("/spent", "1d")]));
     (policy["store"], policy["response"]) = (json!({"redis": {"timeout": "1s"}}), json!({"body": body_style}));
     let upstream = Upstream::answering(|request, stream| {

@@ -24,7 +24,14 @@ fn an_import_is_the_same_however_it_was_saved() {
     ];
     let expected = json!([
         {"tenant": "007", "id": "web", "sha256": hashed, "revoked": true, "caps": {}, "grants": {}},
-        {"tenant": "Müller, AG", "id": "crm", "sha256": sha256("a"), "revoked": false, "caps": {"key": 100}, "grants": {}},
+        {
+            "tenant": "Müller, AG",
+            "id": "crm",
+            "sha256": sha256("a"),
+            "revoked": false,
+            "caps": {"key": 100},
+            "grants": {},
+        },
     ]);
     for text in [csv, spreadsheet.replace(';', "\t"), spreadsheet, format!("{}\n\n{}\n", lines[0], lines[1])] {
         for bytes in as_saved_elsewhere(&text) {

@@ -64,13 +64,23 @@ fn envoy_s_own_default_log_is_read() {
 
 #[test]
 fn a_json_log_supplies_attributes_and_its_keys_are_not_shown() {
-    let mut policy = limits(
-        json!([{"limit": 2, "plans": {"pro": 4}}, {"per": ["tenant"], "limit": 100, "cost": {"response_header": "x-tokens"}}]),
-    );
+    let mut policy = limits(json!([
+        {"limit": 2, "plans": {"pro": 4}},
+        {"per": ["tenant"], "limit": 100, "cost": {"response_header": "x-tokens"}},
+    ]));
     policy["identity"] =
         json!({"key": [{"header": "x-api-key"}], "tenant": [{"metadata": ["a", "b"]}], "plan": [{"header": "x-plan"}]});
     let line = |key: &str, plan: &str, tokens: u64| {
-        let fields = json!({"start_time": "2026-03-01T11:00:00+01:00", "method": "GET", "path": "/", "response_code": "200", "X-Api-Key": key, "plan": plan, "tenant": plan, "x_tokens": tokens});
+        let fields = json!({
+            "start_time": "2026-03-01T11:00:00+01:00",
+            "method": "GET",
+            "path": "/",
+            "response_code": "200",
+            "X-Api-Key": key,
+            "plan": plan,
+            "tenant": plan,
+            "x_tokens": tokens,
+        });
         format!("{fields}\n").repeat(5)
     };
     let tollgate = Tollgate::with_policy(&policy);

@@ -59,7 +59,14 @@ fn a_tenant_has_1200_over_all_its_keys_and_shares_nothing_with_its_neighbours() 
 #[test]
 fn ten_tenants_behind_one_address_share_nothing_and_a_cap_only_lowers() {
     let mut policy = shipped_policy("booking-api");
-    let keys = (0..10).map(|n| json!({"sha256": sha256(&format!("k{n}")), "id": "same", "tenant": format!("t{n}"), "caps": {"key.read": 9000}}));
+    let keys = (0..10).map(|n| {
+        json!({
+            "sha256": sha256(&format!("k{n}")),
+            "id": "same",
+            "tenant": format!("t{n}"),
+            "caps": {"key.read": 9000},
+        })
+    });
     policy["directory"]["static"]["keys"].as_array_mut().unwrap().extend(keys);
     on_both_stores(&policy, |gate| {
         with_seconds_to_spare(3);
@@ -114,7 +121,10 @@ fn the_31st_failed_authentication_gets_429_whatever_address_it_claims() {
 
 #[test]
 fn a_401_from_the_upstream_or_a_later_filter_is_a_failure_too() {
-    let fault = json!({"abort": {"http_status": 401, "percentage": {"numerator": 100}}, "headers": [{"name": "reject", "present_match": true}]});
+    let fault = json!({
+        "abort": {"http_status": 401, "percentage": {"numerator": 100}},
+        "headers": [{"name": "reject", "present_match": true}],
+    });
     let mut later = json!({"name": "fault", "typed_config": fault});
     later["typed_config"]["@type"] = "type.googleapis.com/envoy.extensions.filters.http.fault.v3.HTTPFault".into();
     for store in [Store::Local, Store::Redis] {

@@ -47,7 +47,13 @@ fn a_cost_from_the_response_is_charged_afterwards_until_the_limit_is_spent() {
 
 #[test]
 fn refuses_all_locks_a_login_route_after_its_failures() {
-    let lock = json!({"per": ["address"], "match": [{"paths": ["/login"]}], "counts": {"status": [401, 403]}, "refuses": "all", "limit": 3});
+    let lock = json!({
+        "per": ["address"],
+        "match": [{"paths": ["/login"]}],
+        "counts": {"status": [401, 403]},
+        "refuses": "all",
+        "limit": 3,
+    });
     on_both_stores(&limits(json!([lock])), |gate| {
         let login = |status: &str| gate.send(&post("/login").header("reply-status", status)).standing();
         let standings = ["200", "401", "200", "403", "401", "200"].map(login);
@@ -59,9 +65,9 @@ fn refuses_all_locks_a_login_route_after_its_failures() {
 
 #[test]
 fn plans_grants_and_caps_come_from_attributes_and_keep_what_was_used() {
-    let mut policy = limits(
-        json!([{"limit": 10, "plans": {"pro": 50, "max": "unlimited", "off": 0}, "cap_from": "cap", "grant_from": "grant"}]),
-    );
+    let mut policy = limits(json!([
+        {"limit": 10, "plans": {"pro": 50, "max": "unlimited", "off": 0}, "cap_from": "cap", "grant_from": "grant"},
+    ]));
     policy["identity"] = json!({"plan": [{"query": "plan"}], "cap": [{"query": "cap"}], "grant": [{"query": "grant"}]});
     on_both_stores(&policy, |gate| {
         let call = |query: &str| gate.send(&get(format!("/?{query}")).key("k"));

@@ -13,7 +13,15 @@ const SIGNING_KEY: &[u8] = b"a key that only this test knows.";
 #[test]
 fn every_source_leads_to_the_same_counter() {
     let mut policy = limits(json!([{"limit": 9, "match": [{"paths": ["/", "/hooks/{token}"]}]}]));
-    policy["identity"] = json!({"key": [{"bearer": "authorization"}, {"header": "x-key"}, {"query": "key"}, {"cookie": "sid"}, {"path_param": "token"}]});
+    policy["identity"] = json!({
+        "key": [
+            {"bearer": "authorization"},
+            {"header": "x-key"},
+            {"query": "key"},
+            {"cookie": "sid"},
+            {"path_param": "token"},
+        ],
+    });
     on_both_stores(&policy, |gate| {
         let ways = [
             get("/").header("authorization", "bearer  k-1"),

@@ -44,12 +44,25 @@ fn run(manifests: &str, context: &str) {
     assert_eq!(code["remote"]["http_uri"]["uri"], plugin["spec"]["url"]);
     *code = downloaded.clone();
     publish(&file("bridge.json"), extension, &bridge);
-    let configuration = json!({"@type": "type.googleapis.com/google.protobuf.StringValue", "value": as_struct(&Gate::patient(&plugin["spec"]["pluginConfig"])).to_string()});
-    let module = json!({"@type": HTTP_WASM, "config": {"name": "plugin", "configuration": configuration, "vm_config": {"runtime": "envoy.wasm.runtime.v8", "code": downloaded}}});
+    let configuration = json!({
+        "@type": "type.googleapis.com/google.protobuf.StringValue",
+        "value": as_struct(&Gate::patient(&plugin["spec"]["pluginConfig"])).to_string(),
+    });
+    let module = json!({
+        "@type": HTTP_WASM,
+        "config": {
+            "name": "plugin",
+            "configuration": configuration,
+            "vm_config": {"runtime": "envoy.wasm.runtime.v8", "code": downloaded},
+        },
+    });
     publish(&file("plugin.json"), extension, &[json!({"name": "plugin", "typed_config": module})]);
 
     let mut mesh = render(&limits(json!([{"limit": 1}])), upstream.port, "");
-    filters(&mut mesh)[0] = json!({"name": "plugin", "config_discovery": {"config_source": from_file(&file("plugin.json")), "type_urls": [HTTP_WASM]}});
+    filters(&mut mesh)[0] = json!({
+        "name": "plugin",
+        "config_discovery": {"config_source": from_file(&file("plugin.json")), "type_urls": [HTTP_WASM]},
+    });
     let mut listeners = patches("LISTENER");
     let source = &mut listeners[0]["filter_chains"][0]["filters"][0]["config_discovery"]["config_source"];
     assert_eq!(*source, json!({"ads": {}}));
@@ -70,12 +83,21 @@ fn run(manifests: &str, context: &str) {
         .unwrap()
         .iter()
         .map(|tag| json!({"tag_name": tag, "regex": format!(r"({}=\.=(.*?);\.;)", tag.as_str().unwrap())}));
-    let included = json!({"inclusion_list": {"patterns": [{"safe_regex": {"regex": stats["proxyStatsMatcher"]["inclusionRegexps"][0]}}]}});
-    let internal = json!({"@type": "type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener", "buffer_size_kb": 64});
+    let included = json!({
+        "inclusion_list": {"patterns": [{"safe_regex": {"regex": stats["proxyStatsMatcher"]["inclusionRegexps"][0]}}]},
+    });
+    let internal = json!({
+        "@type": "type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener",
+        "buffer_size_kb": 64,
+    });
     let bootstrap = json!({
         "bootstrap_extensions": [{"name": "envoy.bootstrap.internal_listener", "typed_config": internal}],
         "dynamic_resources": {"lds_config": from_file(&file("lds.json")), "cds_config": from_file(&file("cds.json"))},
-        "stats_config": {"use_all_default_tags": false, "stats_tags": tags.collect::<Vec<_>>(), "stats_matcher": included},
+        "stats_config": {
+            "use_all_default_tags": false,
+            "stats_tags": tags.collect::<Vec<_>>(),
+            "stats_matcher": included,
+        },
     });
     let port = listeners[1]["address"]["socket_address"]["port_value"].as_u64().unwrap() as u16;
     let envoy = Envoy::spawn(bootstrap, port, &["--disable-hot-restart", "--concurrency", "2"]).ready();

@@ -45,7 +45,12 @@ fn random_limit(random: &mut Rng, name: usize, is_huge: bool) -> Charge {
     let longest = if algorithm == "fixed_window" { "month" } else { "366d" };
     let most = if is_huge { MAX_AMOUNT } else { 30 };
     let mode = random.choice(["enforce", "enforce", "shadow"]);
-    let mut limit = json!({"algorithm": algorithm, "window": random.choice(["1s", "7s", "1h", longest]), "limit": random.u64(1..=most), "mode": mode});
+    let mut limit = json!({
+        "algorithm": algorithm,
+        "window": random.choice(["1s", "7s", "1h", longest]),
+        "limit": random.u64(1..=most),
+        "mode": mode,
+    });
     if algorithm == "token_bucket" {
         limit["burst"] = random.u64(1..=most).into();
     }

@@ -25,7 +25,12 @@ fn ietf_headers_problem_bodies_and_messages_in_any_language() {
         {"name": "short", "algorithm": "token_bucket", "limit": 1, "window": "1h"},
         {"name": "long", "scope": "día", "algorithm": "token_bucket", "limit": 1, "window": "1d", "message": message},
     ]));
-    policy["response"] = json!({"headers": ["ietf"], "body": "problem", "docs": "https://e.test/{code}", "messages": {"ambiguous_credentials": "Zwei Schlüssel"}});
+    policy["response"] = json!({
+        "headers": ["ietf"],
+        "body": "problem",
+        "docs": "https://e.test/{code}",
+        "messages": {"ambiguous_credentials": "Zwei Schlüssel"},
+    });
     on_both_stores(&policy, |gate| {
         let passed = gate.send(&get("/").key("k").header("reply-header", "ratelimit=theirs"));
         assert_eq!(passed.header("ratelimit-policy"), Some(r#""short";q=1;w=3600, "long";q=1;w=86400"#));
@@ -62,9 +67,10 @@ fn assert_readable(response: &Response, status: u16) {
 }
 
 fn guarded() -> Value {
-    let mut policy = limits(
-        json!([{"limit": 1, "match": [{"paths": ["/api"]}]}, {"per": ["address"], "counts": {"status": [401]}, "limit": 1}]),
-    );
+    let mut policy = limits(json!([
+        {"limit": 1, "match": [{"paths": ["/api"]}]},
+        {"per": ["address"], "counts": {"status": [401]}, "limit": 1},
+    ]));
     policy["directory"] = json!({"static": {"keys": [{"sha256": sha256("k"), "id": "k", "tenant": "t"}]}});
     policy["store"] = json!({"redis": {"timeout": "1s"}});
     policy
@@ -94,7 +100,12 @@ fn behind_envoy_s_cors_filter_preflights_are_free_and_a_browser_can_read_our_rep
     let gate = Gate::edited(Store::Redis, &guarded(), |config| {
         let kind = "type.googleapis.com/envoy.extensions.filters.http.cors.v3";
         filters(config).insert(0, json!({"name": "cors", "typed_config": {"@type": format!("{kind}.Cors")}}));
-        manager(config)["route_config"]["virtual_hosts"][0]["typed_per_filter_config"] = json!({"cors": {"@type": format!("{kind}.CorsPolicy"), "allow_origin_string_match": [{"exact": "https://app.test"}]}});
+        manager(config)["route_config"]["virtual_hosts"][0]["typed_per_filter_config"] = json!({
+            "cors": {
+                "@type": format!("{kind}.CorsPolicy"),
+                "allow_origin_string_match": [{"exact": "https://app.test"}],
+            },
+        });
     });
     assert_eq!(
         gate.passes(&from_browser(request("OPTIONS", "/api")).header("access-control-request-method", "GET"), 3),

@@ -73,7 +73,10 @@ fn an_update_under_load_hangs_no_one_and_keeps_usage_and_an_invalid_one_changes_
             config["dynamic_resources"] = json!({"lds_config": from_file(&file)});
         } else {
             let filter = &mut filters(&mut config)[0];
-            *filter = json!({"name": "tollgate", "config_discovery": {"config_source": from_file(&file), "type_urls": [filter["typed_config"]["@type"]]}});
+            *filter = json!({
+                "name": "tollgate",
+                "config_discovery": {"config_source": from_file(&file), "type_urls": [filter["typed_config"]["@type"]]},
+            });
         }
         let envoy = Envoy::spawn(
             config,

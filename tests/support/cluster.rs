@@ -24,7 +24,8 @@ impl Cluster {
         let buses: Vec<_> = (0..size).map(|_| free_port()).collect();
         let node = |bus| {
             let settings = format!(
-                "--cluster-enabled yes --cluster-port {bus} --cluster-node-timeout {node_timeout} --cluster-require-full-coverage no --repl-ping-replica-period 1"
+                "--cluster-enabled yes --cluster-port {bus} --cluster-node-timeout {node_timeout} \
+                 --cluster-require-full-coverage no --repl-ping-replica-period 1"
             );
             Redis::with(&settings.split(' ').collect::<Vec<_>>(), tls)
         };

@@ -109,7 +109,11 @@ impl<'a> Bridge<'a> {
                 // Otherwise Envoy would not start at all while the cluster is down.
                 "wait_for_warm_on_init": false,
                 "dns_lookup_family": "V4_PREFERRED",
-                "cluster_type": extension("envoy.clusters.redis", "envoy.extensions.clusters.redis.v3.RedisClusterConfig", topology),
+                "cluster_type": extension(
+                    "envoy.clusters.redis",
+                    "envoy.extensions.clusters.redis.v3.RedisClusterConfig",
+                    topology,
+                ),
             }),
             false => discovery(&first.host),
         };
@@ -136,9 +140,16 @@ impl<'a> Bridge<'a> {
     /// Each server's certificate must name one of the hosts that were given.
     fn tls(&self) -> Value {
         let is_address = |endpoint: &Endpoint| endpoint.host.parse::<IpAddr>().is_ok();
-        let names: Vec<_> = self.endpoints.iter().map(|endpoint| {
-            json!({"san_type": if is_address(endpoint) { "IP_ADDRESS" } else { "DNS" }, "matcher": {"exact": endpoint.host}})
-        }).collect();
+        let names: Vec<_> = self
+            .endpoints
+            .iter()
+            .map(|endpoint| {
+                json!({
+                    "san_type": if is_address(endpoint) { "IP_ADDRESS" } else { "DNS" },
+                    "matcher": {"exact": endpoint.host},
+                })
+            })
+            .collect();
         let ca = self.options.redis.ca.clone().unwrap_or(SYSTEM_CA.into());
         let mut context = json!({"common_tls_context": {
             // Towards an upstream, Envoy stops at TLS 1.2 unless told.

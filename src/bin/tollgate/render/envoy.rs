@@ -71,7 +71,13 @@ impl Envoy {
             clusters.extend(bridge.clusters());
         }
         if self.pieces {
-            let pieces = json!({"http_filters": [filter], "access_log": [access_log], "listeners": listeners, "clusters": clusters, "stats_tags": stats_tags});
+            let pieces = json!({
+                "http_filters": [filter],
+                "access_log": [access_log],
+                "listeners": listeners,
+                "clusters": clusters,
+                "stats_tags": stats_tags,
+            });
             return Ok((PIECES, vec![merged(pieces, bootstrap)]));
         }
         listeners.insert(0, self.listener(filter, access_log));
@@ -89,6 +95,8 @@ impl Envoy {
     fn listener(&self, filter: Value, access_log: Value) -> Value {
         // Envoy's default timeout would cut a streamed response after 15 s.
         let route = json!({"match": {"prefix": "/"}, "route": {"cluster": "upstream", "timeout": "0s"}});
+        let router =
+            extension("envoy.filters.http.router", "envoy.extensions.filters.http.router.v3.Router", json!({}));
         let manager = json!({
             "stat_prefix": "api",
             // Otherwise a client could name its own address in X-Forwarded-For.
@@ -96,14 +104,18 @@ impl Envoy {
             "upgrade_configs": [{"upgrade_type": "websocket"}],
             "access_log": [access_log],
             "route_config": {"virtual_hosts": [{"name": "api", "domains": ["*"], "routes": [route]}]},
-            "http_filters": [filter, extension("envoy.filters.http.router", "envoy.extensions.filters.http.router.v3.Router", json!({}))],
+            "http_filters": [filter, router],
         });
         let manager = extension(
             "envoy.filters.network.http_connection_manager",
             "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager",
             manager,
         );
-        json!({"name": "api", "address": socket(&self.listen.ip().to_string(), self.listen.port()), "filter_chains": [{"filters": [manager]}]})
+        json!({
+            "name": "api",
+            "address": socket(&self.listen.ip().to_string(), self.listen.port()),
+            "filter_chains": [{"filters": [manager]}],
+        })
     }
 
     fn upstream(&self) -> Value {

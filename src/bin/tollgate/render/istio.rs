@@ -88,12 +88,21 @@ impl Istio {
     /// The module comes as an extension config, since Istio's agent downloads modules only for those.
     fn patches(&self, bridge: &Bridge, image: &str) -> Vec<Value> {
         let context = if self.gateway { "GATEWAY" } else { "SIDECAR_OUTBOUND" };
-        let add = |kind: &str, value: Value| json!({"applyTo": kind, "match": {"context": context}, "patch": {"operation": "ADD", "value": value}});
+        let add = |kind: &str, value: Value| {
+            json!({
+                "applyTo": kind,
+                "match": {"context": context},
+                "patch": {"operation": "ADD", "value": value},
+            })
+        };
         let code = json!({"remote": {"http_uri": {"uri": image, "timeout": "30s"}}});
         let module = extension(&bridge.name(), NETWORK_WASM, bridge.plugin(code));
         let discovered = json!({
             "name": bridge.name(),
-            "config_discovery": {"config_source": {"ads": {}}, "type_urls": [format!("type.googleapis.com/{NETWORK_WASM}")]},
+            "config_discovery": {
+                "config_source": {"ads": {}},
+                "type_urls": [format!("type.googleapis.com/{NETWORK_WASM}")],
+            },
         });
         let mut patches = vec![json!({"applyTo": "EXTENSION_CONFIG", "patch": {"operation": "ADD", "value": module}})];
         patches.extend(bridge.clusters().map(|cluster| add("CLUSTER", cluster)));
@@ -103,7 +112,12 @@ impl Istio {
 
     fn manifest(&self, version: &str, kind: &str, name: &str, spec: Value) -> Value {
         let name = name.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-        json!({"apiVersion": version, "kind": kind, "metadata": {"name": name.trim_matches('-'), "namespace": self.namespace}, "spec": spec})
+        json!({
+            "apiVersion": version,
+            "kind": kind,
+            "metadata": {"name": name.trim_matches('-'), "namespace": self.namespace},
+            "spec": spec,
+        })
     }
 
     fn labels(&self) -> Result<Map<String, Value>> {
