@@ -16,7 +16,10 @@ export CARGO_TARGET_DIR := $(CURDIR)/target
 NEED := python3 scripts/tools.py
 TEST := cargo test --locked --features cli --no-fail-fast
 # What ships names no one's home folder in its panic messages.
-RELEASE := RUSTFLAGS="--remap-path-prefix=$(or $(CARGO_HOME),$(HOME)/.cargo)=cargo" cargo build --locked --release
+RELEASE := RUSTFLAGS="--remap-path-prefix=$(or $(CARGO_HOME),$(HOME)/.cargo)=cargo" cargo
+# Envoy compiles the module at each start, in a time that follows its code's size. Less inlining takes a fifth off
+# that. The linker would otherwise pad each address and each call to five bytes.
+SMALL_MODULE := $(addprefix -Cllvm-args=,-inline-threshold=25 -inlinehint-threshold=50) -Clink-arg=--compress-relocations
 CLIENTS := examples/clients
 FUZZER := --manifest-path tests/fuzz/Cargo.toml
 
@@ -33,7 +36,7 @@ LINTERS := luacheck shellcheck go node npm node-packages python-packages actionl
 
 build:
 	@$(NEED) wasm32-wasip1
-	$(RELEASE) --lib --target wasm32-wasip1
+	$(RELEASE) rustc --locked --release --lib --crate-type cdylib --target wasm32-wasip1 -- $(SMALL_MODULE)
 
 # The module's last step uses one core, so the command is built beside it.
 run:
@@ -157,12 +160,12 @@ lint-others:
 # BENCH=--help lists the options. The load comes from wrk, so the harness needs no optimising.
 bench: build command
 	@$(NEED) envoy redis-server nginx wrk h2load time
-	$(RELEASE) --example ceiling --target wasm32-wasip1
+	$(RELEASE) build --locked --release --example ceiling --target wasm32-wasip1
 	cargo bench --locked --features cli --profile test --bench bench -- $(BENCH)
 
 # Only the module is worth the minutes that optimising it as a whole takes.
 command:
-	$(RELEASE) --features cli --bin tollgate --config profile.release.lto=false --config profile.release.codegen-units=16
+	$(RELEASE) build --locked --release --features cli --bin tollgate --config profile.release.lto=false --config profile.release.codegen-units=16
 
 dist: build
 ifeq ($(COMMAND_PROFILE),dev)

@@ -1,4 +1,4 @@
-//! Makes the module smaller, since every proxy pulls it and compiles it at each start.
+//! Packs the time zone database, which every proxy pulls as part of the module.
 
 use std::error::Error;
 use std::io::Write;
@@ -10,11 +10,6 @@ use flate2::write::DeflateEncoder;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=build.rs");
-    if env::var("CARGO_CFG_TARGET_OS")? == "wasi" && env::var("DEBUG")? == "false" {
-        // The linker otherwise pads each address and each call to five bytes.
-        println!("cargo::rustc-link-arg-cdylib=--compress-relocations");
-        println!("cargo::rustc-link-arg-cdylib=--strip-debug");
-    }
     Ok(fs::write(
         Path::new(&env::var("OUT_DIR")?).join("zones"),
         packed_zones()?,
