@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::traffic::{Call, Incident, Network, Seen, incidents, networks};
+use super::traffic::{Call, Incident, Network, Seen, call, incidents, networks};
 use super::world::World;
 use crate::limit::Millis;
 use crate::policy::Code;
@@ -34,24 +34,7 @@ fn world(cost: Value, lease: &str, sharded: bool, network: Network) -> World {
 }
 
 fn calls() -> impl Strategy<Value = Vec<Call>> {
-    let leaves_after = prop::option::weighted(0.2, 0..200_u64);
-    let call = (
-        0..4000_u64,
-        0..WORKERS,
-        0..TENANTS,
-        0..1500_u64,
-        0..HELD + 3,
-        leaves_after,
-    );
-    let call = call.prop_map(|(at, worker, key, takes, tokens, leaves_after)| Call {
-        at,
-        worker,
-        key,
-        host: 1,
-        takes,
-        tokens,
-        leaves_after,
-    });
+    let call = call(0..4000, (WORKERS, TENANTS), 0..1500, 0..HELD + 3);
     prop::collection::vec(call, 100..300)
 }
 

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use serde_json::{Value, json};
 
-use super::traffic::{Call, Network, Seen, networks};
+use super::traffic::{Call, Network, Seen, call, networks};
 use super::world::World;
 use crate::policy::Code;
 use crate::testing::seeded;
@@ -26,24 +26,10 @@ fn stores() -> impl Strategy<Value = Value> {
 }
 
 fn calls(with_leavers: bool) -> impl Strategy<Value = Vec<Call>> {
-    let patience = prop::option::weighted(0.2, 0..200_u64);
-    let call = (
-        0..3000_u64,
-        0..WORKERS,
-        0..KEYS,
-        0..300_u64,
-        0..=RESERVED,
-        patience,
-    )
-        .prop_map(move |(at, worker, key, takes, tokens, patience)| Call {
-            at,
-            worker,
-            key,
-            host: 1,
-            takes,
-            tokens,
-            leaves_after: patience.filter(|_| with_leavers),
-        });
+    let call = call(0..3000, (WORKERS, KEYS), 0..300, 0..RESERVED + 1).prop_map(move |call| Call {
+        leaves_after: call.leaves_after.filter(|_| with_leavers),
+        ..call
+    });
     prop::collection::vec(call, 1..200)
 }
 

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use serde_json::{Value, json};
 
-use super::traffic::{Call, Incident, Network, Seen, incidents, networks, steady};
+use super::traffic::{Call, Incident, Network, Seen, call, incidents, networks, steady};
 use super::world::World;
 use crate::limit::Millis;
 use crate::testing::seeded;
@@ -37,24 +37,7 @@ fn tokens(algorithm: &str, most: u64) -> Value {
 }
 
 fn scenarios() -> impl Strategy<Value = Scenario> {
-    let leaves_after = prop::option::weighted(0.2, 0..200_u64);
-    let call = (
-        0..4000_u64,
-        0..WORKERS,
-        0..KEYS,
-        0..1500_u64,
-        0..3 * RESERVED,
-        leaves_after,
-    );
-    let call = call.prop_map(|(at, worker, key, takes, tokens, leaves_after)| Call {
-        at,
-        worker,
-        key,
-        host: 1,
-        takes,
-        tokens,
-        leaves_after,
-    });
+    let call = call(0..4000, (WORKERS, KEYS), 0..1500, 0..3 * RESERVED);
     (
         select(&["fixed_window", "sliding_window", "token_bucket"]),
         any::<bool>(),

@@ -70,6 +70,26 @@ impl Seen {
 }
 
 /// Networks on which each kind of fault is absent as often as not.
+/// A call of one of `keys` keys on one of `workers` workers. A fifth of the clients leave early.
+pub fn call(
+    at: Range<Millis>,
+    (workers, keys): (usize, u32),
+    takes: Range<Millis>,
+    tokens: Range<u64>,
+) -> impl Strategy<Value = Call> {
+    let leaves_after = prop::option::weighted(0.2, 0..200_u64);
+    let parts = (at, 0..workers, 0..keys, takes, tokens, leaves_after);
+    parts.prop_map(|(at, worker, key, takes, tokens, leaves_after)| Call {
+        at,
+        worker,
+        key,
+        host: 1,
+        takes,
+        tokens,
+        leaves_after,
+    })
+}
+
 pub fn networks() -> impl Strategy<Value = Network> {
     let percent = || prop_oneof![Just(0), 1..15_u8];
     (0..80_u64, percent(), percent(), percent()).prop_map(|(round_trip, late, lost, failed)| {
