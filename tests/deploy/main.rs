@@ -96,6 +96,48 @@ fn the_package_runs_the_main_job_elsewhere_with_the_module_from_its_image() {
 }
 
 #[test]
+fn the_readme_s_sample_calls_get_the_answers_that_it_shows() {
+    let (readme, folder, port) = (read("README.md"), tempfile::tempdir().unwrap(), free_port());
+    let block = |start: &str| {
+        readme
+            .split(start)
+            .nth(1)
+            .unwrap()
+            .split("```")
+            .next()
+            .unwrap()
+    };
+    let policy = folder.path().join("policy.yaml");
+    std::fs::write(&policy, block("```yaml\n")).unwrap();
+    let mut make = Process::spawn(
+        Command::new("make")
+            .args([
+                "run",
+                &format!("POLICY={}", policy.display()),
+                &format!("PORT={port}"),
+            ])
+            .current_dir(root())
+            .process_group(0),
+    );
+    make.wait_for_port(port);
+    let session = block("```\n$ ").replace("10000", &port.to_string());
+    let (function, calls) = session.split_once("\n$ ").unwrap();
+    let calls = calls
+        .split("\n$ ")
+        .map(|call| call.split_once('\n').unwrap());
+    let answers: Vec<_> = calls
+        .map(|(call, shown)| (shell(&root(), &format!("{function}; {call}")), shown))
+        .collect();
+    shell(&root(), &format!("kill -INT -- -{}", make.id()));
+    eventually("make ends", || !make.is_running());
+    assert_eq!(answers.len(), 2);
+    for (answer, shown) in answers {
+        let start = shown.trim().trim_end_matches("…}");
+        assert!(answer.starts_with(start), "{answer}");
+    }
+}
+
+#[test]
 fn make_run_serves_its_policy_and_ctrl_c_leaves_nothing_running() {
     for (settings, rate) in [
         ("STORE=local", 600),
