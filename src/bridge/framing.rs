@@ -3,6 +3,7 @@
 //! A module can make HTTP calls but cannot open a socket. So the filter posts its commands to an
 //! internal listener, where this unwraps them for Envoy's `redis_proxy`.
 
+use super::line::{End, Kind, LINE_HEADER, Message};
 use super::resp::{self, Unreadable};
 
 /// The request header that says how many replies make up the response.
@@ -21,6 +22,8 @@ pub struct Framing {
     /// How much of `replies` is whole replies.
     scanned: usize,
     replies_left: usize,
+    /// The filter that has this connection as its line.
+    pub filter: Option<End>,
 }
 
 /// The connection cannot be used any more.
@@ -42,10 +45,25 @@ impl Framing {
         Ok(body)
     }
 
-    /// Takes the next bytes from Redis, and returns the whole response once all replies are in.
-    pub fn wrap_replies(&mut self, bytes: &[u8]) -> Result<Vec<u8>, Broken> {
+    /// Whether a call has yet to get all its replies.
+    pub fn is_busy(&self) -> bool {
+        self.replies_left > 0
+    }
+
+    /// Begins a call that has come as a message. False if this is not its sender's line, or is busy.
+    pub fn accept(&mut self, call: &Message) -> bool {
+        if self.filter != Some(call.from) || self.is_busy() {
+            return false;
+        }
+        self.replies_left = call.commands;
+        self.filter.take_if(|_| call.kind == Kind::LastCall);
+        true
+    }
+
+    /// Takes the next bytes from Redis, and returns the replies once all are in.
+    pub fn gather_replies(&mut self, bytes: &[u8]) -> Result<Option<Vec<u8>>, Broken> {
         if bytes.is_empty() {
-            return Ok(Vec::new());
+            return Ok(None);
         }
         if self.replies.len() + bytes.len() > MAX_BUFFERED_BYTES {
             return Err(Broken("the replies are too large"));
@@ -54,7 +72,7 @@ impl Framing {
         while self.replies_left > 0 {
             match resp::read(self.replies.get(self.scanned..).unwrap_or_default()) {
                 Ok((_, rest)) => self.scanned = self.replies.len() - rest.len(),
-                Err(Unreadable::Incomplete) => return Ok(Vec::new()),
+                Err(Unreadable::Incomplete) => return Ok(None),
                 Err(Unreadable::Malformed) => {
                     return Err(Broken("a reply is not in Redis's protocol"));
                 }
@@ -64,21 +82,13 @@ impl Framing {
         if self.scanned < self.replies.len() {
             return Err(Broken("Redis sent more than was asked for"));
         }
-        let body = std::mem::take(&mut self.replies);
         self.scanned = 0;
-        let mut digits = itoa::Buffer::new();
-        Ok([
-            b"HTTP/1.1 200 OK\r\ncontent-length: ",
-            digits.format(body.len()).as_bytes(),
-            b"\r\n\r\n",
-            &body,
-        ]
-        .concat())
+        Ok(Some(std::mem::take(&mut self.replies)))
     }
 
     /// Returns what follows the head, once that is whole.
     fn read_head(&mut self, bytes: &[u8]) -> Result<Vec<u8>, Broken> {
-        if self.replies_left > 0 && !bytes.is_empty() {
+        if (self.is_busy() || self.filter.is_some()) && !bytes.is_empty() {
             return Err(Broken("a request came before the last was answered"));
         }
         self.head.extend_from_slice(bytes);
@@ -100,21 +110,31 @@ impl Framing {
                 .headers
                 .iter()
                 .find(|header| header.name.eq_ignore_ascii_case(name))?;
-            str::from_utf8(header.value)
-                .ok()?
-                .parse()
-                .ok()
-                .filter(|number| (1..=MAX_BUFFERED_BYTES).contains(number))
+            str::from_utf8(header.value).ok()?.parse::<u64>().ok()
         };
-        let (Some(body_left), Some(replies)) = (number("content-length"), number(COUNT_HEADER))
-        else {
+        let size = |name| {
+            let size = usize::try_from(number(name)?).ok()?;
+            (1..=MAX_BUFFERED_BYTES).contains(&size).then_some(size)
+        };
+        let (Some(body_left), Some(replies)) = (size("content-length"), size(COUNT_HEADER)) else {
             return Err(Broken("a request did not come from the Tollgate filter"));
         };
         (self.body_left, self.replies_left) = (body_left, replies);
+        self.filter = number(LINE_HEADER).map(End::from_number);
         let mut body = std::mem::take(&mut self.head);
         body.drain(..length);
         Ok(body)
     }
+}
+
+pub fn http_response(replies: &[u8]) -> Vec<u8> {
+    [
+        b"HTTP/1.1 200 OK\r\ncontent-length: ",
+        itoa::Buffer::new().format(replies.len()).as_bytes(),
+        b"\r\n\r\n",
+        replies,
+    ]
+    .concat()
 }
 
 #[cfg(test)]
@@ -137,13 +157,40 @@ mod tests {
             assert_eq!(commands, b"commands");
             let response: Vec<_> = REPLIES
                 .chunks(size)
-                .flat_map(|part| framing.wrap_replies(part).unwrap())
+                .filter_map(|part| framing.gather_replies(part).unwrap())
+                .flat_map(|replies| http_response(&replies))
                 .collect();
             assert_eq!(
                 response,
                 [b"HTTP/1.1 200 OK\r\ncontent-length: 14\r\n\r\n", REPLIES].concat()
             );
         }
+    }
+
+    #[test]
+    fn a_line_takes_one_call_at_a_time_from_its_own_filter_until_the_last() {
+        let filter = End { queue: 1, line: 2 };
+        let call = |kind, from| Message {
+            kind,
+            from,
+            to: 0,
+            commands: 2,
+            bytes: b"commands",
+        };
+        let asking = format!("POST / HTTP/1.1\r\n{LINE_HEADER}: {}", filter.to_number());
+        let request = [asking.as_bytes(), &REQUEST[b"POST / HTTP/1.1".len()..]].concat();
+        let mut framing = Framing::default();
+        assert_eq!(framing.unwrap_request(&request).unwrap(), b"commands");
+        for kind in [Kind::Call, Kind::LastCall] {
+            assert!(!framing.accept(&call(kind, filter)));
+            assert_eq!(framing.gather_replies(REPLIES), Ok(Some(REPLIES.into())));
+            assert_eq!(framing.filter, Some(filter));
+            assert!(!framing.accept(&call(kind, End { line: 3, ..filter })));
+            assert!(framing.accept(&call(kind, filter)));
+        }
+        assert_eq!(framing.gather_replies(REPLIES), Ok(Some(REPLIES.into())));
+        assert!(framing.filter.is_none() && !framing.accept(&call(Kind::Call, filter)));
+        assert_eq!(framing.unwrap_request(REQUEST).unwrap(), b"commands");
     }
 
     #[test]
@@ -167,7 +214,7 @@ mod tests {
                 .unwrap_request(&[b'A'; MAX_HEAD_BYTES + 1])
                 .is_err()
         );
-        assert!(Framing::default().wrap_replies(REPLIES).is_err());
+        assert!(Framing::default().gather_replies(REPLIES).is_err());
         for replies in [
             b"garbage".to_vec(),
             [REPLIES, b"+extra\r\n"].concat(),
@@ -175,7 +222,7 @@ mod tests {
         ] {
             let mut framing = Framing::default();
             framing.unwrap_request(REQUEST).unwrap();
-            assert!(framing.wrap_replies(&replies).is_err());
+            assert!(framing.gather_replies(&replies).is_err());
         }
     }
 }

@@ -1,4 +1,5 @@
-//! What the filter and the bridge both speak: Redis's protocol, carried in HTTP.
+//! What the filter and the bridge both speak: Redis's protocol, carried in HTTP or on a line.
 
 pub mod framing;
+pub mod line;
 pub mod resp;

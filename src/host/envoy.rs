@@ -19,6 +19,13 @@ pub struct Envoy;
 unsafe extern "C" {
     fn proxy_get_header_map_pairs(map: MapType, data: *mut *mut u8, size: *mut usize) -> Status;
     fn proxy_set_header_map_pairs(map: MapType, data: *const u8, size: usize) -> Status;
+    fn proxy_set_buffer_bytes(
+        buffer: BufferType,
+        start: usize,
+        size: usize,
+        data: *const u8,
+        data_size: usize,
+    ) -> Status;
     fn proxy_done() -> Status;
 }
 
@@ -50,6 +57,12 @@ pub fn buffer(buffer: BufferType, size: usize) -> Vec<u8> {
         .ok()
         .flatten()
         .unwrap_or_default()
+}
+
+/// Puts `bytes` in the place of the buffer's first `size`. The SDK's own call panics if there is no such buffer.
+pub fn replace(buffer: BufferType, size: usize, bytes: &[u8]) -> bool {
+    // SAFETY: the host only reads these bytes, and only during the call.
+    unsafe { proxy_set_buffer_bytes(buffer, 0, size, bytes.as_ptr(), bytes.len()) == Status::Ok }
 }
 
 /// Sets a value in the stream's filter state.

@@ -3,14 +3,14 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use proxy_wasm::hostcalls;
 use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::{Action, BufferType, MapType};
 
 use super::envoy::{self, Envoy};
 use super::runtime::Runtime;
 use super::steps;
-use crate::exchange::{Event, Next};
+use crate::classify::Stream;
+use crate::exchange::{Event, Next, Receipt};
 
 /// One stream's filter.
 pub struct Filter {
@@ -45,7 +45,7 @@ impl Filter {
             return Action::Pause;
         }
         if let Some(bytes) = step.upload.filter(|bytes| size + bytes.len() > 0) {
-            let _ = hostcalls::set_buffer(BufferType::HttpRequestBody, 0, size, &bytes);
+            envoy::replace(BufferType::HttpRequestBody, size, &bytes);
         }
         Action::Continue
     }
@@ -67,11 +67,13 @@ impl Context for Filter {
 
 impl HttpContext for Filter {
     fn on_http_request_headers(&mut self, _: usize, end_of_stream: bool) -> Action {
-        let runtime = &mut *self.runtime.borrow_mut();
-        steps::carry_out(
-            &runtime.arrive(self.id, !end_of_stream),
-            &runtime.receipt_property,
-        )
+        let receipt = Envoy.property(&[&self.runtime.borrow().receipt_property]);
+        self.feed(Event::Request {
+            headers: envoy::headers(MapType::HttpRequestHeaders),
+            has_body: !end_of_stream,
+            receipt: Receipt(receipt.unwrap_or_default()),
+            stream: &Envoy,
+        })
     }
 
     fn on_http_request_body(&mut self, size: usize, end_of_stream: bool) -> Action {
@@ -110,7 +112,7 @@ impl HttpContext for Filter {
             },
         );
         if let Next::RewriteChunk(bytes) = &step.next {
-            let _ = hostcalls::set_buffer(BufferType::HttpResponseBody, 0, size, bytes);
+            envoy::replace(BufferType::HttpResponseBody, size, bytes);
         }
         steps::carry_out(&step, &runtime.receipt_property)
     }

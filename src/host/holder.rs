@@ -8,6 +8,7 @@ use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::{Action, MapType};
 
 use super::envoy;
+use super::queue::Queue;
 use crate::classify::Headers;
 use crate::exchange::{HOLD_HEADER, TICKET_PROPERTY, Ticket};
 use crate::reply::Edit;
@@ -17,7 +18,7 @@ const HEADERS: MapType = MapType::HttpRequestHeaders;
 /// This worker's holder.
 #[derive(Clone, Copy)]
 pub struct Holder {
-    queue: u32,
+    queue: Queue,
 }
 
 struct HeldStream {
@@ -49,15 +50,12 @@ pub fn release(Ticket(ticket): &Ticket, edits: &[Edit]) {
         &Headers::host_layout(&signed.iter().collect::<Vec<_>>()),
     ]
     .concat();
-    let _ = hostcalls::enqueue_shared_queue(u32::from_le_bytes(*queue), Some(&message));
+    Queue(u32::from_le_bytes(*queue)).send(&message);
 }
 
 impl Holder {
     pub fn new() -> Result<Self, &'static str> {
-        let name = hex::encode(envoy::entropy::<16>()?);
-        let queue = hostcalls::register_shared_queue(&name)
-            .map_err(|_| "the host gives no shared queue")?;
-        Ok(Self { queue })
+        Queue::new().map(|queue| Self { queue })
     }
 
     pub fn stream(self, id: u32) -> Box<dyn HttpContext> {
@@ -66,10 +64,7 @@ impl Holder {
 
     /// Envoy calls once for each message.
     pub fn release_next(self) {
-        let message = hostcalls::dequeue_shared_queue(self.queue)
-            .ok()
-            .flatten()
-            .unwrap_or_default();
+        let message = self.queue.receive();
         let Some((stream, edits)) = message.split_first_chunk() else {
             return;
         };
@@ -102,7 +97,7 @@ impl HttpContext for HeldStream {
         let _ = hostcalls::set_map_value(HEADERS, HOLD_HEADER, None);
         envoy::set_property(
             TICKET_PROPERTY,
-            [self.holder.queue, self.id]
+            [self.holder.queue.0, self.id]
                 .map(u32::to_le_bytes)
                 .as_flattened(),
         );

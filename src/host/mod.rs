@@ -1,12 +1,12 @@
 //! The only code that knows proxy-wasm.
 
-mod arrival;
 mod bridge;
 mod callouts;
 mod envoy;
 mod filter;
 mod holder;
 mod metrics;
+mod queue;
 mod root;
 mod runtime;
 mod steps;

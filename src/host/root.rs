@@ -9,7 +9,7 @@ use proxy_wasm::hostcalls;
 use proxy_wasm::traits::{Context, HttpContext, RootContext, StreamContext};
 use proxy_wasm::types::{BufferType, ContextType};
 
-use super::bridge::{Bridge, log_faults_of_password};
+use super::bridge::Bridge;
 use super::callouts::CalloutResponse;
 use super::envoy;
 use super::filter::Filter;
@@ -20,6 +20,7 @@ use crate::policy::{Role, check_size};
 
 pub struct Root {
     id: u32,
+    bridge: Option<Rc<Bridge>>,
     holder: Option<Holder>,
     /// `None` for the bridge and the holder.
     runtime: Option<Rc<RefCell<Runtime>>>,
@@ -31,6 +32,7 @@ impl Root {
     pub fn new(id: u32) -> Self {
         Self {
             id,
+            bridge: None,
             holder: None,
             runtime: None,
             is_retiring: false,
@@ -47,7 +49,7 @@ impl Root {
                 show_in_force(&name, &configuration);
             }
             Role::Holder => self.holder = Some(Holder::new()?),
-            Role::Bridge => log_faults_of_password(),
+            Role::Bridge => self.bridge = Some(Bridge::new()?),
         }
         Ok(())
     }
@@ -73,18 +75,8 @@ impl Root {
 }
 
 impl Context for Root {
-    fn on_http_call_response(
-        &mut self,
-        token: u32,
-        header_count: usize,
-        body_size: usize,
-        _: usize,
-    ) {
-        self.work(RootCallback::Response(CalloutResponse {
-            token,
-            header_count,
-            body_size,
-        }));
+    fn on_http_call_response(&mut self, token: u32, _: usize, body_size: usize, _: usize) {
+        self.work(RootCallback::Response(CalloutResponse { token, body_size }));
     }
 
     fn on_done(&mut self) -> bool {
@@ -114,14 +106,15 @@ impl RootContext for Root {
         Some(Box::new(Filter::new(id, self.runtime.clone()?)))
     }
 
-    fn create_stream_context(&self, _: u32) -> Option<Box<dyn StreamContext>> {
-        Some(Box::new(Bridge::new()))
+    fn create_stream_context(&self, id: u32) -> Option<Box<dyn StreamContext>> {
+        Some(self.bridge.as_ref()?.connection(id))
     }
 
     fn on_queue_ready(&mut self, _: u32) {
-        match self.holder {
-            Some(holder) => holder.release_next(),
-            None => self.work(RootCallback::Woken),
+        match (&self.bridge, self.holder) {
+            (Some(bridge), _) => bridge.pass_next_call(),
+            (_, Some(holder)) => holder.release_next(),
+            _ => self.work(RootCallback::Woken),
         }
     }
 

@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 
 use proxy_wasm::hostcalls;
 
-use super::arrival::{Arrival, Paused};
 use super::callouts::{CalloutResponse, Callouts, uptime};
 use super::envoy::{self, Envoy, entropy};
 use super::metrics::Metrics;
+use super::queue::Queue;
 use super::steps;
 use super::waker::Waker;
+use crate::bridge::line::Message;
 use crate::classify::Stream;
 use crate::exchange::{Environment, Event, Next, Observer, Step, Worker, receipt_property};
 use crate::policy::{OnFailure, Policy, StoreSettings};
@@ -28,8 +29,6 @@ pub struct Runtime {
     worker: Worker,
     surroundings: Surroundings,
     callouts: Callouts,
-    /// Requests that the root will read once it is awake. At most `STEPS_PER_CALLBACK`.
-    arrivals: Vec<Arrival>,
     pub receipt_property: String,
 }
 
@@ -74,9 +73,10 @@ impl Runtime {
         let receipt_property = receipt_property(&policy.name);
         envoy::keep_across_redirects(&receipt_property);
         log_if_it_fails_open(&policy);
+        let queue = Queue::new()?;
         let surroundings = Surroundings {
             metrics: Metrics::new(&policy),
-            waker: Waker::new(entropy()?)?,
+            waker: Waker::new(queue),
             started: Instant::now(),
             now: Duration::ZERO,
             has_read_clock: false,
@@ -86,26 +86,13 @@ impl Runtime {
         Ok(Self {
             worker,
             surroundings,
-            callouts: Callouts::new(cluster),
-            arrivals: Vec::new(),
+            callouts: Callouts::new(cluster, queue),
             receipt_property,
         })
     }
 
-    /// Takes a new request, in its stream's own callback.
-    pub fn arrive(&mut self, id: u32, has_body: bool) -> Step {
-        let arrival = Arrival::new(id, has_body, &self.receipt_property);
-        if self.surroundings.waker.is_pending() && self.arrivals.len() < STEPS_PER_CALLBACK {
-            self.arrivals.push(arrival);
-            return Next::Wait.into();
-        }
-        self.handle(id, arrival.into_event(&Envoy))
-    }
-
     /// Takes an event of a stream, in that stream's own callback.
     pub fn handle(&mut self, id: u32, event: Event) -> Step {
-        // If the client has left or Envoy has answered it, a request that is unread can stay so.
-        self.arrivals.retain(|arrival| arrival.id != id);
         self.surroundings.has_read_clock = self.surroundings.waker.is_pending();
         let step = self.worker.handle(id, event, &mut self.surroundings);
         let Surroundings {
@@ -123,50 +110,42 @@ impl Runtime {
         step
     }
 
-    /// The root's work: it reads the arrivals, releases some of the streams that have their answers, sends what has
+    /// The root's work: it releases some of the streams that have their answers, sends what has
     /// gathered, and asks to be woken again if more is left.
     pub fn work(&mut self, root_id: u32, callback: RootCallback) {
         let Self {
             worker,
             surroundings,
             callouts,
-            arrivals,
             receipt_property,
         } = self;
         surroundings.now = surroundings.started.elapsed();
         surroundings.has_read_clock = true;
         match callback {
-            RootCallback::Woken => surroundings.waker.acknowledge(),
-            RootCallback::Response(response) => callouts.receive(
-                response,
-                &mut *worker.store,
-                &surroundings.metrics,
-                surroundings.now,
-            ),
+            RootCallback::Woken => {
+                if let Some(message) = Message::read(&surroundings.waker.acknowledge()) {
+                    let (store, metrics) = (&mut *worker.store, &surroundings.metrics);
+                    callouts.receive_message(message, store, metrics, surroundings.now);
+                }
+            }
+            RootCallback::Response(response) => {
+                let (store, metrics) = (&mut *worker.store, &surroundings.metrics);
+                if !callouts.receive(response, store, metrics, surroundings.now) {
+                    return;
+                }
+            }
             RootCallback::Tick => {
                 surroundings.metrics.flush();
+                callouts.tick(surroundings.now);
                 worker.tick(surroundings);
             }
         }
-        let (mut has_left_root, mut ready) =
-            (mem::take(&mut surroundings.has_left_root), Vec::new());
-        for arrival in arrivals.drain(..) {
-            let (id, stream) = (arrival.id, Paused::new(arrival.id));
-            let step = worker.handle(id, arrival.into_event(&stream), surroundings);
-            has_left_root |= stream.is_current.get();
-            if !matches!(step.next, Next::Wait) {
-                ready.push((id, step));
-            }
-        }
-        ready.extend(
-            std::iter::from_fn(|| worker.next_step(surroundings))
-                .take(STEPS_PER_CALLBACK - ready.len()),
-        );
+        let ready = std::iter::from_fn(|| worker.next_step(surroundings));
+        let ready: Vec<_> = ready.take(STEPS_PER_CALLBACK).collect();
         for (id, step) in &ready {
             steps::carry_out_and_resume(*id, step, receipt_property);
-            has_left_root = true;
         }
-        if has_left_root {
+        if mem::take(&mut surroundings.has_left_root) || !ready.is_empty() {
             let _ = hostcalls::set_effective_context(root_id);
         }
         callouts.send(
@@ -203,7 +182,8 @@ impl Environment for Surroundings {
 
     fn address_of(&mut self, stream: StreamId) -> Option<IpAddr> {
         self.has_left_root = true;
-        Paused::new(stream).address()
+        hostcalls::set_effective_context(stream).ok()?;
+        Envoy.address()
     }
 }
 

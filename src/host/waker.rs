@@ -1,24 +1,20 @@
 //! Wakes this worker's root context once Envoy has handled the events at hand, by which time the
 //! requests among them have gathered. Unlike a tick, it keeps a lone request waiting for nothing.
 
-use proxy_wasm::hostcalls;
+use super::queue::Queue;
 
-/// A shared queue that only this worker uses.
+/// Sends an empty message to the root's own queue.
 pub struct Waker {
-    queue: u32,
+    queue: Queue,
     is_pending: bool,
 }
 
 impl Waker {
-    /// `name` must be random: workers start in the same microsecond, and two that share a queue
-    /// hang one of them.
-    pub fn new(name: [u8; 16]) -> Result<Self, &'static str> {
-        let queue = hostcalls::register_shared_queue(&hex::encode(name))
-            .map_err(|_| "the host gives no shared queue")?;
-        Ok(Self {
+    pub fn new(queue: Queue) -> Self {
+        Self {
             queue,
             is_pending: false,
-        })
+        }
     }
 
     /// Whether the root is about to be woken.
@@ -27,13 +23,13 @@ impl Waker {
     }
 
     pub fn wake(&mut self) {
-        self.is_pending =
-            self.is_pending || hostcalls::enqueue_shared_queue(self.queue, None).is_ok();
+        self.is_pending = self.is_pending || self.queue.send(&[]);
     }
 
-    /// Called by the root once it is awake.
-    pub fn acknowledge(&mut self) {
-        let _ = hostcalls::dequeue_shared_queue(self.queue);
-        self.is_pending = false;
+    /// The message that has woken the root, which is empty unless the bridge sent it.
+    pub fn acknowledge(&mut self) -> Vec<u8> {
+        let message = self.queue.receive();
+        self.is_pending &= !message.is_empty();
+        message
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-/// The module's calls for one request, apart from those of ticks and of the bridge.
+/// The module's calls for one request, apart from those of ticks and of the bridge's connections.
 fn calls_for(envoy: &Envoy, request: &Request) -> Vec<String> {
     let mut client = Client::new(envoy.port);
     let fewest = (0..5).map(|_| {
@@ -38,8 +38,8 @@ fn a_request_makes_only_the_host_calls_that_its_limits_need() {
         &redis.flag(),
     ));
     envoy.repeat(&get("/prepaid").key("k"), 20);
-    // A lone request on Redis makes 10 of its own, and 11 that a whole batch shares.
-    for (path, most) in [("/free", 2), ("/prepaid", 9), ("/counted", 21)] {
+    // A lone request on Redis makes 10 of its own, and 15 that a whole batch shares.
+    for (path, most) in [("/free", 2), ("/prepaid", 9), ("/counted", 25)] {
         let calls = calls_for(&envoy, &get(path).key("k"));
         assert!((1..=most).contains(&calls.len()), "{path}: {calls:#?}");
     }

@@ -22,6 +22,7 @@ mod incidents;
 mod isolation;
 mod kubernetes;
 mod ledger;
+mod lines;
 mod llm;
 mod load;
 mod lua;

@@ -135,11 +135,11 @@ fn framing(input: &[u8]) {
             .map(|part| framing.unwrap_request(part))
             .collect();
         let commands = commands.ok()?.concat();
-        let response: Result<Vec<_>, _> = replies
+        let gathered: Result<Vec<_>, _> = replies
             .chunks(size)
-            .map(|part| framing.wrap_replies(part))
+            .filter_map(|part| framing.gather_replies(part).transpose())
             .collect();
-        Some((commands, response.ok()?.concat()))
+        Some((commands, gathered.ok()?, framing.filter))
     };
     assert_eq!(cross(1 + input.len() % 7), cross(usize::MAX));
 }

@@ -103,7 +103,7 @@ impl Envoy {
         )
     }
 
-    pub(super) fn with_arguments(config: Value, arguments: &[&str]) -> Self {
+    pub fn with_arguments(config: Value, arguments: &[&str]) -> Self {
         let port = port_of(&config);
         Self::spawn(
             config,

@@ -1,0 +1,111 @@
+//! The lines between the filter and the bridge, and each way in which one ends.
+
+use crate::support::*;
+
+const LIMIT: u64 = 100_000;
+
+/// One worker that is counting in this Redis.
+fn start(redis: &Redis, upstream: &Upstream, edit: impl FnOnce(&mut Value)) -> Envoy {
+    let policy = Gate::patient(&limits(json!([{"limit": LIMIT}])));
+    let mut config = render(&policy, upstream.port, &redis.flag());
+    edit(&mut config["static_resources"]);
+    Envoy::with_arguments(
+        config,
+        &["--concurrency", "1", "--drain-strategy", "immediate"],
+    )
+}
+
+fn of_callouts(envoy: &Envoy, name: &str) -> u64 {
+    envoy.metric(&[&format!("cluster_upstream_{name}{{"), "\"tollgate\""])
+}
+
+/// Sends this many requests, several at a time, and sees that each is admitted and charged once.
+#[track_caller]
+fn assert_each_counts_once(envoy: &Envoy, key: &str, count: usize) {
+    let responses = race(&[envoy.port], count, |_| get("/").key(key));
+    assert!(responses.iter().all(|response| response.status == 200));
+    assert_eq!(
+        envoy.send(&get("/").key(key)).standing(),
+        (200, LIMIT, LIMIT - 1 - count as u64)
+    );
+}
+
+#[test]
+fn calls_share_a_callout_which_ends_with_200_and_leaves_its_connection_open() {
+    let (upstream, redis) = (Upstream::start(), Redis::start());
+    let envoy = start(&redis, &upstream, |_| {});
+    for key in ["first", "second"] {
+        assert_eq!(envoy.passes(&get("/").key(key), 300), 300);
+        eventually("every line has been given up", || {
+            of_callouts(&envoy, "rq_active") == 0
+        });
+    }
+    eventually("each callout has had its answer", || {
+        let answered = envoy.metric(&["cluster_upstream_rq{", "\"200\"", "\"tollgate\""]);
+        answered == of_callouts(&envoy, "rq_total")
+    });
+    assert!(of_callouts(&envoy, "rq_total") < 300);
+    assert_eq!(of_callouts(&envoy, "cx_destroy"), 0);
+}
+
+#[test]
+fn a_call_that_finds_its_line_closed_takes_another() {
+    let (upstream, redis) = (Upstream::start(), Redis::start());
+    let envoy = start(&redis, &upstream, |_| {});
+    // From now on, `redis_proxy` closes each connection after its reply.
+    envoy.ask_admin(&post("/drain_listeners?graceful&skip_exit"));
+    assert_each_counts_once(&envoy, "k", 2000);
+    assert!(envoy.metric(&["envoy_redis", "downstream_cx_drain_close"]) > 0);
+}
+
+#[test]
+fn a_line_that_closes_under_a_call_fails_it_and_does_not_repeat_it() {
+    let (upstream, redis) = (Upstream::start(), Redis::start());
+    let envoy = start(&redis, &upstream, |resources| {
+        // Unlike `redis_proxy`, this closes the line when Redis closes its connection.
+        resources["listeners"][1]["filter_chains"][0]["filters"][1] = typed(
+            "filters.network.tcp_proxy.v3.TcpProxy",
+            json!({"stat_prefix": "redis", "cluster": "tollgate-redis"}),
+        );
+    });
+    let call = get("/").key("k");
+    assert_eq!(envoy.passes(&call, 3), 3);
+    redis.run("CLIENT PAUSE 60000 WRITE");
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| envoy.send(&call));
+        eventually("the call waits in Redis", || {
+            redis.statistic("blocked_clients:") > 0
+        });
+        redis.run("CLIENT KILL TYPE normal");
+        redis.run("CLIENT UNPAUSE");
+        let response = waiting.join().unwrap();
+        response.refusal(503, "rate_limit_unavailable");
+    });
+    envoy.expect_log("[no_bridge]");
+    assert_eq!(envoy.send(&call).standing(), (200, LIMIT, LIMIT - 4));
+}
+
+/// So does the bridge of 0.2, which a control plane may replace later than the filter.
+#[test]
+fn a_bridge_may_answer_each_call_over_http() {
+    let (upstream, redis) = (Upstream::start(), Redis::start());
+    let envoy = start(&redis, &upstream, |resources| {
+        let without_line =
+            json!({"mutations": {"request_mutations": [{"remove": "x-tollgate-line"}]}});
+        let filters = [
+            typed(
+                "filters.http.header_mutation.v3.HeaderMutation",
+                without_line,
+            ),
+            typed("filters.http.upstream_codec.v3.UpstreamCodec", json!({})),
+        ];
+        let options = typed(
+            "upstreams.http.v3.HttpProtocolOptions",
+            json!({"explicit_http_config": {"http_protocol_options": {}}, "http_filters": filters}),
+        );
+        resources["clusters"][1]["typed_extension_protocol_options"] = json!({"envoy.extensions.upstreams.http.v3.HttpProtocolOptions": options["typed_config"]});
+    });
+    assert_eq!(envoy.passes(&get("/").key("lone"), 50), 50);
+    assert!(of_callouts(&envoy, "rq_total") >= 50);
+    assert_each_counts_once(&envoy, "k", 400);
+}
