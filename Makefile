@@ -17,9 +17,10 @@ NEED := python3 scripts/tools.py
 TEST := cargo test --locked --features cli --no-fail-fast
 # What ships names no one's home folder in its panic messages.
 RELEASE := RUSTFLAGS="--remap-path-prefix=$(or $(CARGO_HOME),$(HOME)/.cargo)=cargo" cargo
-# Envoy compiles the module at each start, in a time that follows its code's size. Less inlining takes a fifth off
-# that. The linker would otherwise pad each address and each call to five bytes.
-SMALL_MODULE := $(addprefix -Cllvm-args=,-inline-threshold=25 -inlinehint-threshold=50) -Clink-arg=--compress-relocations
+# Envoy compiles the module at each start, in a time that follows its code's size. These take a fifth off that time,
+# for about 1 % of a request's CPU. The linker would otherwise pad each address and each call to five bytes.
+SMALL_MODULE := -Copt-level=s -Cllvm-args=-inline-threshold=25 -Cllvm-args=-inlinehint-threshold=50
+SMALL_MODULE += -Clink-arg=--compress-relocations
 CLIENTS := examples/clients
 FUZZER := --manifest-path tests/fuzz/Cargo.toml
 

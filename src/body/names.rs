@@ -2,8 +2,14 @@
 
 /// Whether some backend takes the name that was `sent` for `wanted`. Go's and .NET's readers of JSON
 /// ignore case, and take a few other letters for ASCII ones.
+// Each of a body's values is held against a dozen names, and most differ in length.
+#[inline(always)]
 pub fn is_same_name(sent: &[u8], wanted: &str) -> bool {
-    if sent.len() < wanted.len() || sent.is_ascii() {
+    sent.len() >= wanted.len() && has_same_letters(sent, wanted)
+}
+
+fn has_same_letters(sent: &[u8], wanted: &str) -> bool {
+    if sent.is_ascii() {
         return sent.eq_ignore_ascii_case(wanted.as_bytes());
     }
     let folded = |letter| match letter {
