@@ -45,9 +45,9 @@ impl Framing {
         Ok(body)
     }
 
-    /// Whether a call has yet to get all its replies.
+    /// Whether a call has begun whose replies have not been handed on.
     pub fn is_busy(&self) -> bool {
-        self.replies_left > 0
+        self.replies_left > 0 || !self.replies.is_empty()
     }
 
     /// Begins a call that has come as a message. False if this is not its sender's line, or is busy.
@@ -223,6 +223,7 @@ mod tests {
             let mut framing = Framing::default();
             framing.unwrap_request(REQUEST).unwrap();
             assert!(framing.gather_replies(&replies).is_err());
+            assert!(framing.is_busy(), "the call may have run");
         }
     }
 }

@@ -87,14 +87,10 @@ impl Callouts {
             return false;
         };
         line.expires_at = now;
-        // Only the bridge can tell what has become of a call that went as a message.
-        if line.bridge.is_some() {
-            return false;
-        }
         let body = envoy::buffer(BufferType::HttpCallResponseBody, response.body_size);
-        // Envoy's own errors are words, so a reply that starts as Redis's do spares reading the status.
+        // Envoy's own errors are words, and a reply starts as Redis's do.
         if !body.first().is_some_and(|kind| resp::KINDS.contains(kind)) {
-            // The replies may be waiting in the queue, so the failure goes behind them.
+            // What the bridge has said of the line may be waiting in the queue, so the failure goes behind that.
             self.queue
                 .send(&Message::new(Kind::Lost, line.end, line.end).write());
             return false;
@@ -196,7 +192,7 @@ impl Callouts {
 }
 
 impl Line {
-    /// False if the bridge is gone.
+    /// False if the bridge's queue is gone.
     fn send(&self, kind: Kind, commands: usize, bytes: &[u8]) -> bool {
         self.bridge.is_some_and(|bridge| {
             let message = Message {

@@ -28,7 +28,7 @@ impl Queue {
         }
     }
 
-    /// False if the queue is gone with its VM.
+    /// False if the queue is gone, as it is with the last VM of its `vm_id`.
     pub fn send(self, message: &[u8]) -> bool {
         hostcalls::enqueue_shared_queue(self.0, Some(message)).is_ok()
     }

@@ -26,7 +26,7 @@ impl Waker {
         self.is_pending = self.is_pending || self.queue.send(&[]);
     }
 
-    /// The message that has woken the root, which is empty unless the bridge sent it.
+    /// The message that has woken the root, which is empty unless it is about a line.
     pub fn acknowledge(&mut self) -> Vec<u8> {
         let message = self.queue.receive();
         self.is_pending &= !message.is_empty();

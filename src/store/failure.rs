@@ -71,7 +71,7 @@ impl Cause {
             ),
             Self::NoBridge => (
                 "no_bridge",
-                "the call did not reach the bridge; store.redis.cluster must name the Envoy cluster that leads to it",
+                "the bridge did not answer the call; store.redis.cluster must name the Envoy cluster that leads to it",
             ),
             Self::CircuitOpen => (
                 "circuit_open",

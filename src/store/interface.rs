@@ -70,7 +70,7 @@ pub trait Store {
         None
     }
 
-    /// Takes the body of a callout's response, or the reason that there is none.
+    /// Takes a callout's replies, or the reason that there are none.
     fn receive(&mut self, _callout: u64, _replies: Result<&[u8], Failure>, _now: Uptime) {}
 }
 
@@ -145,7 +145,7 @@ pub enum Answer {
     Verdict(Verdict),
 }
 
-/// An HTTP call to the bridge, for the host to make.
+/// A call to the bridge, for the host to make.
 pub struct Callout {
     pub id: u64,
     /// Redis commands.

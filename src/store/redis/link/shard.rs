@@ -1,6 +1,6 @@
 //! One shard's waiting jobs: when they may go, and how many in one call.
 //!
-//! A call costs Envoy more than a proxied request, so jobs gather while one is out. But they never
+//! A call costs Envoy about as much as a proxied request, so jobs gather while one is out. But they never
 //! wait long for a distant Redis: the further it is, the more calls are out at once.
 
 use std::collections::VecDeque;
