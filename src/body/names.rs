@@ -2,7 +2,7 @@
 
 /// Whether some backend takes the name that was `sent` for `wanted`. Go's and .NET's readers of JSON
 /// ignore case, and take a few other letters for ASCII ones.
-// Each of a body's values is held against a dozen names, and most differ in length.
+// Each of a body's values is held against a dozen names, and one that is too short is spared the call.
 #[inline(always)]
 pub fn is_same_name(sent: &[u8], wanted: &str) -> bool {
     sent.len() >= wanted.len() && has_same_letters(sent, wanted)

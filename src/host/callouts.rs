@@ -31,7 +31,7 @@ pub struct Callouts {
 
 struct Line {
     end: End,
-    /// Of the callout that has opened it.
+    /// Envoy's token for the HTTP callout that has opened it.
     token: u32,
     expires_at: Duration,
     /// `None` until the bridge has sent a message.

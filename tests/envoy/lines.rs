@@ -85,7 +85,7 @@ fn a_line_that_closes_under_a_call_fails_it_and_does_not_repeat_it() {
     assert_eq!(envoy.send(&call).standing(), (200, LIMIT, LIMIT - 4));
 }
 
-/// So does the bridge of 0.2, which a control plane may replace later than the filter.
+/// The bridge of 0.2 knows no lines, and a control plane may replace it later than the filter.
 #[test]
 fn a_bridge_may_answer_each_call_over_http() {
     let (upstream, redis) = (Upstream::start(), Redis::start());

@@ -69,7 +69,6 @@ impl Seen {
     }
 }
 
-/// Networks on which each kind of fault is absent as often as not.
 /// A call of one of `keys` keys on one of `workers` workers. A fifth of the clients leave early.
 pub fn call(
     at: Range<Millis>,
@@ -90,6 +89,7 @@ pub fn call(
     })
 }
 
+/// Networks on which each kind of fault is absent as often as not.
 pub fn networks() -> impl Strategy<Value = Network> {
     let percent = || prop_oneof![Just(0), 1..15_u8];
     (0..80_u64, percent(), percent(), percent()).prop_map(|(round_trip, late, lost, failed)| {
