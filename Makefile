@@ -39,7 +39,7 @@ MESH_TOOLS := envoy redis-server python-packages etcd kube-apiserver kube-contro
 MESH_TOOLS += docker-registry skopeo bwrap ip iptables openssl
 LINTERS := luacheck shellcheck go node npm node-packages python-packages actionlint
 
-.PHONY: build command debug-command run tools test test-unit test-races test-wasm test-clients test-deploy test-install test-mesh test-versions fuzz
+.PHONY: build command debug-command run demo tools test test-unit test-races test-wasm test-clients test-deploy test-install test-mesh test-versions fuzz
 .PHONY: fuzzer lint lint-rust lint-fuzzer lint-others bench instructions profile test-instructions dist examples
 
 build:
@@ -50,6 +50,11 @@ build:
 run:
 	@$(MAKE) --no-print-directory -j2 build debug-command
 	@exec python3 scripts/run.py "$(POLICY)" "$(STORE)" "$(PORT)"
+
+# The console and the portal take the two ports after PORT.
+demo:
+	@$(MAKE) --no-print-directory -j2 build debug-command
+	@exec python3 scripts/demo.py "$(PORT)"
 
 debug-command:
 	cargo build --locked

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -24,6 +25,8 @@ IS_PACKAGE = not (ROOT / "Cargo.toml").exists()
 TOLLGATE = ROOT / ("tollgate" if IS_PACKAGE else "target/debug/tollgate")
 MODULE = ROOT / ("tollgate.wasm" if IS_PACKAGE else "target/wasm32-wasip1/release/tollgate.wasm")
 WORDS = ["This ", "answer ", "comes ", "in ", "pieces."]
+
+Server = subprocess.Popen[bytes]
 
 
 class SampleApi(BaseHTTPRequestHandler):
@@ -90,9 +93,9 @@ def free_port() -> int:
         return int(server.getsockname()[1])
 
 
-def start(stack: ExitStack, port: int, *command: str) -> "subprocess.Popen[bytes]":
+def start(stack: ExitStack, port: int, *command: str, output: int | None = None) -> Server:
     """Starts a server that ends with `stack`, and waits until it listens."""
-    server = stack.enter_context(subprocess.Popen(command))
+    server = stack.enter_context(subprocess.Popen(command, stdout=output))
     stack.callback(server.wait)
     stack.callback(server.kill)
     give_up_at = time.monotonic() + 60
@@ -101,6 +104,50 @@ def start(stack: ExitStack, port: int, *command: str) -> "subprocess.Popen[bytes
             sys.exit(f"{command[0]} did not start.")
         time.sleep(0.05)
     return server
+
+
+def start_upstream(stack: ExitStack) -> int:
+    """Starts the sample API, and returns its port."""
+    upstream = stack.enter_context(SampleServer((HOST, 0), SampleApi))
+    threading.Thread(target=upstream.serve_forever, daemon=True).start()
+    return upstream.server_port
+
+
+def start_redis(stack: ExitStack, folder: Path) -> int:
+    """Starts a Redis that keeps its files in `folder`, and returns its port."""
+    port = free_port()
+    settings = ["--bind", HOST, "--port", str(port), "--dir", str(folder), "--save", ""]
+    settings += ["--appendonly", "yes", "--logfile", "redis.log"]
+    start(stack, port, find("redis-server"), *settings)
+    return port
+
+
+def render(policy: Path, config: Path, port: int, upstream: int, redis_url: str, *more: str) -> bool:
+    """Writes Envoy's configuration, and says whether that was possible."""
+    flags = [f"--listen={HOST}:{port}", f"--upstream={HOST}:{upstream}", f"--wasm={MODULE}", f"--redis={redis_url}"]
+    return subprocess.call([TOLLGATE, "render", "envoy", policy, *flags, *more, "--output", config]) == 0
+
+
+def start_envoy(stack: ExitStack, config: Path, port: int, access_log: int | None = None) -> Server:
+    quiet = ["--log-level", "error", "--component-log-level", "wasm:warn"]
+    settings = ["--concurrency", "2", "--disable-hot-restart", "--file-flush-interval-msec", "200"]
+    return start(stack, port, find("envoy"), "--config-path", str(config), *settings, *quiet, output=access_log)
+
+
+def ensure_free(port: int) -> None:
+    if not 0 < port < 65536 or is_listening(port):
+        sys.exit(f"Port {port} is not free. Choose another with PORT=.")
+
+
+def until_stopped(work: Callable[[ExitStack], int]) -> int:
+    """Does `work` until it ends or a signal comes, and then ends all that it has started."""
+    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, signal.default_int_handler)
+    try:
+        with ExitStack() as stack:
+            return work(stack)
+    except KeyboardInterrupt:
+        return 0
 
 
 def add_customers(policy: Path, redis_url: str) -> None:
@@ -119,33 +166,16 @@ def add_customers(policy: Path, redis_url: str) -> None:
 
 def serve(stack: ExitStack, policy: Path, store: str, port: int) -> int:
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    upstream = stack.enter_context(SampleServer((HOST, 0), SampleApi))
-    threading.Thread(target=upstream.serve_forever, daemon=True).start()
-    admin, redis_url = free_port(), ""
+    upstream, admin, redis_url = start_upstream(stack), free_port(), ""
     if store == "redis":
-        redis_port = free_port()
-        settings = ["--bind", HOST, "--port", str(redis_port), "--dir", str(folder), "--save", ""]
-        settings += ["--appendonly", "yes", "--logfile", "redis.log"]
-        start(stack, redis_port, find("redis-server"), *settings)
-        redis_url = f"redis://{HOST}:{redis_port}"
+        redis_url = f"redis://{HOST}:{start_redis(stack, folder)}"
         if policy in LLM_POLICIES:
             add_customers(policy, redis_url)
 
-    options = {
-        "listen": f"{HOST}:{port}",
-        "admin": f"{HOST}:{admin}",
-        "upstream": f"{HOST}:{upstream.server_port}",
-        "wasm": MODULE,
-        "redis": redis_url,
-    }
     config = folder / "envoy.yaml"
-    with config.open("w") as out:
-        flags = [f"--{name}={value}" for name, value in options.items()]
-        if subprocess.call([TOLLGATE, "render", "envoy", policy, *flags], stdout=out) != 0:
-            sys.exit("If the policy needs Redis, add STORE=redis.")
-    quiet = ["--log-level", "error", "--component-log-level", "wasm:warn"]
-    settings = ["--concurrency", "2", "--disable-hot-restart", "--file-flush-interval-msec", "200"]
-    envoy = start(stack, port, find("envoy"), "--config-path", str(config), *settings, *quiet)
+    if not render(policy, config, port, upstream, redis_url, f"--admin={HOST}:{admin}"):
+        sys.exit("If the policy needs Redis, add STORE=redis.")
+    envoy = start_envoy(stack, config, port)
 
     print(f"\nTollgate is enforcing {policy.name} on the {store} store. Try:\n")
     if redis_url:
@@ -178,19 +208,12 @@ def main() -> int:
     policy = shipped.get(arguments.policy, Path(arguments.policy).resolve())
     if not policy.is_file():
         sys.exit(f"There is no file {policy}. POLICY is a file, or one of: {', '.join(shipped)}.")
-    if not 0 < arguments.port < 65536 or is_listening(arguments.port):
-        sys.exit(f"Port {arguments.port} is not free. Choose another with PORT=.")
+    ensure_free(arguments.port)
     needs_redis = policy in (*LLM_POLICIES, POLICIES / "runtime-keys.yaml")
     store = arguments.store or ("redis" if needs_redis else "local")
     for program in ["envoy", "redis-server"] if store == "redis" else ["envoy"]:
         provide(program)
-    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, signal.default_int_handler)
-    try:
-        with ExitStack() as stack:
-            return serve(stack, policy, store, arguments.port)
-    except KeyboardInterrupt:
-        return 0
+    return until_stopped(lambda stack: serve(stack, policy, store, arguments.port))
 
 
 if __name__ == "__main__":
