@@ -11,6 +11,7 @@ mod indexes;
 mod kubernetes;
 mod llm;
 mod managed;
+mod manual;
 mod operations;
 mod policies;
 mod prices;

@@ -1,7 +1,7 @@
 //! `check`, `explain`, `schema`, and help.
 
-use crate::as_saved_elsewhere;
 use crate::support::*;
+use crate::{as_saved_elsewhere, manual};
 
 fn booking() -> Tollgate {
     Tollgate::with_policy(&shipped_policy("booking-api"))
@@ -24,15 +24,8 @@ fn the_shipped_policies_pass_the_loader_and_the_schema() {
 fn the_policies_in_the_docs_are_valid() {
     let (tollgate, mut checked) = (booking(), 0);
     let schema = jsonschema::validator_for(&tollgate.json("schema")).unwrap();
-    for page in [
-        "README.md",
-        "docs/tutorial.md",
-        "docs/policy.md",
-        "docs/recipes.md",
-        "docs/terms.md",
-        "docs/migration.md",
-    ] {
-        for block in read(page)
+    for page in manual::pages() {
+        for block in read(&page)
             .split("```yaml\n")
             .skip(1)
             .map(|rest| rest.split("```").next().unwrap())

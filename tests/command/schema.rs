@@ -5,19 +5,25 @@ use std::collections::BTreeSet;
 use tollgate_core::policy::Policy;
 use tollgate_core::policy::fields::{self, Field, Presence, Section, Shape};
 
+use crate::manual::links;
 use crate::support::*;
 
-/// Where the reference describes a section. One that is not listed is described with its parent.
-const PLACES: [(&str, &str, &str); 9] = [
-    ("policy", "docs/policy.md", "# Policy reference"),
-    ("limit", "docs/policy.md", "## Limits"),
-    ("rule", "docs/policy.md", "## Rules"),
-    ("partial", "docs/policy.md", "## Rules"),
-    ("source", "docs/policy.md", "## Identity"),
-    ("directory", "docs/policy.md", "## Directory"),
-    ("store", "docs/policy.md", "## Store"),
-    ("response", "docs/policy.md", "## Response"),
-    ("llm", "docs/language-models.md", ""),
+/// The reference's first page, which names each field of a policy's top and of a limit.
+const ENTRY: &str = "policy.md";
+
+/// The page that describes a section. One that is not listed is described with its parent.
+const PAGES: [(&str, &str); 11] = [
+    ("policy", ENTRY),
+    ("limit", ENTRY),
+    ("cost", "costs.md"),
+    ("counts", "costs.md"),
+    ("rule", "rules.md"),
+    ("partial", "rules.md"),
+    ("source", "identity.md"),
+    ("directory", "directory.md"),
+    ("store", "store.md"),
+    ("response", "responses.md"),
+    ("llm", "language-models.md"),
 ];
 
 /// One step of the way from a policy's top to a field.
@@ -162,14 +168,18 @@ fn the_schema_refuses_wrong_values_and_unknown_fields() {
     }
 }
 
-/// The text under this heading, up to the next of the second level. No heading is the whole page.
-fn text_under(page: &str, heading: &str) -> String {
-    let page = read(page);
-    if heading.is_empty() {
-        return page;
-    }
-    let (_, rest) = page.split_once(&format!("{heading}\n")).expect(heading);
-    rest.split("\n## ").next().unwrap().into()
+/// The text that describes a field: its section's page, and the pages to which the entry page's
+/// rows for that field lead.
+fn description(page: &str, field: &Field) -> String {
+    let text = read(&format!("docs/{page}"));
+    let rows = text.lines().filter(|line| {
+        page == ENTRY && line.starts_with('|') && words_in_code(line).contains(field.name)
+    });
+    let linked = rows.flat_map(links).map(|link| link.split('#').next());
+    let linked: String = linked
+        .map(|page| read(&format!("docs/{}", page.unwrap())))
+        .collect();
+    text + &linked
 }
 
 /// The words that stand between backticks.
@@ -197,38 +207,37 @@ fn listed_fields(text: &str) -> Vec<&str> {
 
 #[test]
 fn the_reference_has_each_field_of_the_table_and_no_others() {
-    let place_of = |way: &[Step]| {
+    let page_of = |way: &[Step]| {
         way.iter().rev().find_map(|step| {
             let Step::Field(section, _) = step else {
                 return None;
             };
-            let (_, page, heading) = PLACES.iter().find(|place| place.0 == section.name)?;
-            Some((*page, *heading))
+            Some(PAGES.iter().find(|(name, _)| *name == section.name)?.1)
         })
     };
     let (ways, mut wrong) = (ways(), BTreeSet::new());
-    for (_, page, heading) in PLACES {
-        let text = text_under(page, heading);
+    for way in &ways {
+        let (page, field) = (page_of(way).unwrap(), field_at(way));
+        let choices = match field.shape {
+            Shape::Choice(words) | Shape::List(_, &Shape::Choice(words)) => words,
+            _ => &[],
+        };
+        let text = description(page, field);
         let described = words_in_code(&text);
-        let fields: Vec<_> = ways
-            .iter()
-            .filter(|way| place_of(way) == Some((page, heading)))
-            .map(|way| field_at(way))
-            .collect();
-        for field in &fields {
-            let choices = match field.shape {
-                Shape::Choice(words) | Shape::List(_, &Shape::Choice(words)) => words,
-                _ => &[],
-            };
-            for word in [&field.name].into_iter().chain(choices) {
-                if !described.contains(word) {
-                    wrong.insert(format!("{page} lacks `{word}` under `{heading}`"));
-                }
+        for word in [&field.name].into_iter().chain(choices) {
+            if !described.contains(word) {
+                wrong.insert(format!("{page} lacks `{word}`"));
             }
         }
+    }
+    for (_, page) in PAGES {
+        let text = read(&format!("docs/{page}"));
         for word in listed_fields(&text).into_iter().flat_map(words_in_code) {
             let is_placeholder = word == word.to_uppercase();
-            if !is_placeholder && !fields.iter().any(|field| field.name == word) {
+            let is_field = ways.iter().any(|way| {
+                field_at(way).name == word && [Some(page), Some(ENTRY)].contains(&page_of(way))
+            });
+            if !is_placeholder && !is_field {
                 wrong.insert(format!("{page} lists `{word}`, which is no field"));
             }
         }
