@@ -1,0 +1,42 @@
+// Niceties. Every page works without them.
+"use strict";
+
+const clock = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+const day = { day: "numeric", month: "short" };
+const formats = {
+  minute: { year: "numeric", ...day, ...clock },
+  second: { year: "numeric", ...day, ...clock, second: "2-digit" },
+  hour: { weekday: "short", ...clock },
+};
+
+// The server writes times in UTC, since it does not know the reader's zone.
+for (const [name, options] of Object.entries(formats)) {
+  const format = new Intl.DateTimeFormat("en-GB", options);
+  for (const element of document.querySelectorAll(`[data-local="${name}"]`)) {
+    const time = new Date(element.getAttribute("datetime") ?? element.dataset.time);
+    if (element instanceof HTMLElement) element.title = element.textContent;
+    element.textContent = format.format(time);
+  }
+}
+
+for (const button of document.querySelectorAll("[data-copies]")) {
+  const source = document.getElementById(button.dataset.copies);
+  button.hidden = false;
+  button.addEventListener("click", async () => {
+    try {
+      await navigator.clipboard.writeText(source.textContent);
+      button.textContent = "Copied";
+    } catch {
+      // Browsers give the clipboard only to pages on HTTPS or on the same machine.
+      getSelection().selectAllChildren(source);
+      button.textContent = "Selected: copy it now";
+    }
+  });
+}
+
+// "Saved" must not come back when the page is loaded again, or its address is shared.
+const address = new URL(location);
+if (address.searchParams.has("done")) {
+  address.searchParams.delete("done");
+  history.replaceState(null, "", address);
+}

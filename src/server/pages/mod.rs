@@ -1,0 +1,21 @@
+//! The pages of the console and the portal, which are rendered here and need no script.
+//!
+//! All addresses are in one directory and relative, so the pages work under any path prefix.
+
+#[allow(dead_code, unused_imports, reason = "not every page is here yet")]
+pub mod look;
+
+use axum::Router;
+
+use crate::store::Store;
+pub use look::asset_routes;
+
+/// The operator's pages.
+pub fn console_routes() -> Router<Store> {
+    Router::new()
+}
+
+/// A tenant's own pages.
+pub fn portal_routes() -> Router<Store> {
+    Router::new()
+}
