@@ -212,7 +212,7 @@ fn metrics_without_labels_a_silent_log_and_claims_that_no_one_provides_are_found
 #[test]
 fn the_recipe_for_callers_without_a_key_passes_though_none_has_come_with_one() {
     let recipes = read("docs/recipes.md");
-    let (_, recipe) = recipes.split_once("## Give callers without a key").unwrap();
+    let (_, recipe) = recipes.split_once("## Limit callers").unwrap();
     let policy = Gate::patient(&yaml(
         recipe
             .split("```")
