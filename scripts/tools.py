@@ -18,6 +18,9 @@ BIN = TOOLS / "bin"
 
 NEWEST_ENVOY = "1.40.2"
 OLDEST_ENVOY = "1.36.4"
+AXE_CORE = "4.14.1"
+AXE_SCRIPT = TOOLS / f"axe-core-{AXE_CORE}" / "node_modules" / "axe-core" / "axe.min.js"
+QUIET_NPM = ["--silent", "--no-package-lock", "--no-audit", "--no-fund"]
 # A program's package on conda-forge, and its own name there.
 CONDA_PINS = {
     "actionlint": ("actionlint=1.7.12", "actionlint"),
@@ -133,12 +136,17 @@ def python_packages() -> None:
 
 def node_packages() -> None:
     folder = ROOT / "examples" / "clients" / "typescript"
-    flags = ["--silent", "--no-package-lock", "--no-audit", "--no-fund"]
     when_changed(
         folder / "package.json",
         folder / "node_modules",
-        lambda: run("npm", "install", "--prefix", folder, *flags),
+        lambda: run("npm", "install", "--prefix", folder, *QUIET_NPM),
     )
+
+
+def axe_core() -> None:
+    if not AXE_SCRIPT.exists():
+        say(f"Installing axe-core {AXE_CORE} from npm into .tools/.")
+        run("npm", "install", "--prefix", AXE_SCRIPT.parents[2], *QUIET_NPM, f"axe-core@{AXE_CORE}")
 
 
 def rust_part(kind: str, name: str) -> None:
@@ -160,6 +168,8 @@ def provide(name: str) -> None:
         python_packages()
     elif name == "node-packages":
         node_packages()
+    elif name == "axe-core":
+        axe_core()
     elif shutil.which(find(name)):
         return
     elif name.startswith("envoy"):

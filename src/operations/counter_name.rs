@@ -58,6 +58,12 @@ impl<'a> CounterName<'a> {
         })
     }
 
+    /// The limit, if this is its counter or its balance, and nothing that is kept beside one.
+    pub fn counted_limit(&self) -> Option<&'a Limit> {
+        let limit = self.limit?;
+        (self.suffix == keyspace::ending(limit).trim_start_matches('/')).then_some(limit)
+    }
+
     /// An attribute's value as the name spells it.
     pub fn value(&self, attribute: Attribute) -> Option<&'a str> {
         self.values

@@ -60,15 +60,29 @@ pub struct Stored(pub String, pub Vec<String>);
 
 /// Up to `most` of the notices that [`gather`] has found, from the one after `after` on.
 pub fn read(policy: &Policy, link: &mut Link, after: NoticeId, most: usize) -> Result<Vec<Notice>> {
-    let mut long_names = LongNames::new(policy);
     let stored = read_stored(policy, link, after, most)?;
+    all_shown(policy, link, stored.into_iter())
+}
+
+/// The last `most` of the notices that [`gather`] has found, the newest first.
+pub fn latest(policy: &Policy, link: &mut Link, most: usize) -> Result<Vec<Notice>> {
+    let stream = keyspace::notices(&policy.name, 0);
+    let entries: Entries = link.ask(command("XREVRANGE", (stream, "+", "-", "COUNT", most)))?;
+    all_shown(policy, link, stored_of(entries))
+}
+
+fn all_shown(
+    policy: &Policy,
+    link: &mut Link,
+    stored: impl Iterator<Item = Stored>,
+) -> Result<Vec<Notice>> {
+    let mut long_names = LongNames::new(policy);
     stored
-        .iter()
         .map(|stored| stored.shown(policy, link, &mut long_names))
         .collect()
 }
 
-/// The same, as Redis holds them.
+/// The same as [`read`], as Redis holds them.
 pub fn read_stored(
     policy: &Policy,
     link: &mut Link,
@@ -262,6 +276,13 @@ impl Stored {
             balance: is_balance.then(|| Decimal::signed(unit, of - used)),
             per: unless_empty(caller.per),
         })
+    }
+}
+
+impl NoticeId {
+    /// When the notice came into its stream.
+    pub fn time(self) -> Millis {
+        self.0
     }
 }
 

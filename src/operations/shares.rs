@@ -7,6 +7,7 @@ use anyhow::Result;
 use tollgate_core::charge::effective_rate;
 use tollgate_core::classify::{Identity, Value};
 use tollgate_core::keyspace;
+use tollgate_core::limit::Rate;
 use tollgate_core::policy::{
     Account, Attribute, Directory, KeyRecord, Limit, Overrides, Policy, TenantRecord,
     limit_and_value,
@@ -57,13 +58,23 @@ impl<'a> Capacities<'a> {
 
     /// The most that each counter can hold, unless that is unknown or unlimited.
     pub fn of(&mut self, link: &mut Link, counters: &[CounterName]) -> Result<Vec<Option<u64>>> {
+        let rates = self.rates_of(link, counters)?.into_iter();
+        Ok(rates.map(|(_, rate)| Some(rate?.capacity)).collect())
+    }
+
+    /// Each counter's caller, and its rate unless that is unknown or unlimited.
+    pub fn rates_of(
+        &mut self,
+        link: &mut Link,
+        counters: &[CounterName],
+    ) -> Result<Vec<(Caller, Option<Rate>)>> {
         let mut callers = Vec::new();
         for counter in counters {
             callers.push(self.long_names.caller_of(link, counter)?);
         }
         let named = callers.iter().map(|caller| caller.tenant.clone());
         self.load(link, named.filter(|tenant| !tenant.is_empty()).collect())?;
-        let capacity = |(counter, caller): (&CounterName, Caller)| {
+        let rate = |counter: &CounterName, caller: Caller| {
             let limit = counter
                 .limit
                 .filter(|limit| Self::are_known(self.policy, limit))?;
@@ -83,9 +94,10 @@ impl<'a> Capacities<'a> {
                 }));
                 name_value(&mut identity, counter);
             }
-            Some(effective_rate(limit, &identity)?.capacity)
+            effective_rate(limit, &identity)
         };
-        Ok(counters.iter().zip(callers).map(capacity).collect())
+        let with_rate = |(counter, caller): (_, Caller)| (caller.clone(), rate(counter, caller));
+        Ok(counters.iter().zip(callers).map(with_rate).collect())
     }
 
     fn load(&mut self, link: &mut Link, wanted: BTreeSet<String>) -> Result<()> {

@@ -210,12 +210,9 @@ impl Top<'_> {
 
     /// The limit whose counter has this name, if that is one to show.
     fn limit_of<'a>(&self, policy: &'a Policy, name: &'a str) -> Option<&'a Limit> {
-        let name = CounterName::parse(policy, name)?;
-        let limit = name
-            .limit
-            .filter(|limit| self.limit.is_none_or(|wanted| wanted == limit.name))?;
-        let is_its_counter = name.suffix == keyspace::ending(limit).trim_start_matches('/');
-        (is_its_counter && !limit.is_balance()).then_some(limit)
+        let limit = CounterName::parse(policy, name)?.counted_limit()?;
+        let is_wanted = self.limit.is_none_or(|wanted| wanted == limit.name);
+        (is_wanted && !limit.is_balance()).then_some(limit)
     }
 }
 
