@@ -186,6 +186,17 @@ pub fn payments(balance: &str) -> String {
     [balance.strip_suffix("/c").unwrap_or(balance), "/e"].concat()
 }
 
+/// The hash of a balance's checkpoints.
+pub fn checkpoints(balance: &str) -> String {
+    [balance.strip_suffix("/c").unwrap_or(balance), "/d"].concat()
+}
+
+/// The hash of how much of each hour of a history the usage feed has made events of.
+pub fn sent(history: &str) -> String {
+    let name = history.strip_suffix("/h").unwrap_or(history);
+    name.replacen(":{", ":sent:{", 1)
+}
+
 /// The stream of the notices that are made in this hash slot. That of slot 0 gathers the others.
 pub fn notices(policy: &str, hash_slot: u16) -> String {
     [PREFIX, policy, ":notices:", &tag_in(hash_slot)].concat()
@@ -245,6 +256,16 @@ pub fn key_index(policy: &str, tenant: &str) -> String {
 /// The sorted set of the names of the histories in this hash slot.
 pub fn histories(policy: &str, hash_slot: u16) -> String {
     [PREFIX, policy, ":histories:", &tag_in(hash_slot)].concat()
+}
+
+/// The sorted set of the hours of this hash slot's histories that have grown lately.
+pub fn growing(policy: &str, hash_slot: u16) -> String {
+    [&histories(policy, hash_slot), ":growing"].concat()
+}
+
+/// One part of the usage feed's bookkeeping in this hash slot.
+pub fn feed(policy: &str, hash_slot: u16, part: &str) -> String {
+    [&in_hash_slot(policy, "feed", hash_slot), ":", part].concat()
 }
 
 /// The set of the hash slots, by their tags, that have notices which no reader has gathered yet.

@@ -1,24 +1,25 @@
 //! Payments into a tenant's balance, refunds from it, and where it stands.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tollgate_core::charge::{Action, Charge, effective_rate};
-use tollgate_core::classify::{Identity, Value};
 use tollgate_core::keyspace;
 use tollgate_core::limit::{MAX_AMOUNT, Millis};
-use tollgate_core::policy::{Attribute, Directory, Limit, MAX_LABEL_BYTES, Policy, suggest};
+use tollgate_core::policy::{Limit, MAX_LABEL_BYTES, Policy, Unit, suggest};
 
-use tollgate_core::store::redis::script::EXPIRING;
+use tollgate_core::store::redis::script::{CHECKPOINT, EXPIRING};
 
 use crate::fault::{conflict, invalid, no_such_tenant};
 use crate::figures::read_counters;
+use crate::known_tenant::KnownTenant;
 use crate::redis_link::{Link, command};
 use crate::sorter::Sorter;
-use crate::tenants::check_tenant_name;
 use crate::time::utc;
-use crate::{Decimal, RedisDirectory, ensure_no_eviction, wait_for_replicas};
+use crate::{Decimal, ensure_no_eviction, wait_for_replicas};
 
 /// How many of a tenant's payments can be waiting to expire. Each of its calls goes through them.
 const MAX_EXPIRING: usize = 100;
@@ -93,10 +94,10 @@ pub struct Entry {
 }
 
 /// An entry as Redis holds it.
-#[derive(Clone, Copy)]
-struct Booked {
-    amount: i64,
-    time: Millis,
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Booked {
+    pub amount: i64,
+    pub time: Millis,
     expires: Option<Millis>,
 }
 
@@ -119,29 +120,9 @@ impl<'a> Credit<'a> {
         limit: Option<&str>,
     ) -> Result<Self> {
         let limit = balance_named(policy, limit)?;
-        check_tenant_name(policy, tenant)?;
-        let (tenant, is_known, record) = match &policy.directory {
-            Some(Directory::Redis(_)) => {
-                let mut directory = RedisDirectory::new(policy, link)?;
-                let tenant = directory.spelling_of_tenant(tenant)?;
-                let is_known = !policy.attributes.checks_keys() || directory.has_tenant(&tenant)?;
-                // A record that cannot be read must not hold up a payment.
-                let record = directory.tenant_in_force(&tenant).unwrap_or_default();
-                (tenant, is_known, record)
-            }
-            Some(Directory::Static(directory)) => {
-                let has_key = directory.keys.values().any(|key| key.tenant == tenant);
-                (
-                    tenant.into(),
-                    has_key || directory.tenants.contains_key(tenant),
-                    directory.tenants.get(tenant).cloned(),
-                )
-            }
-            None => (tenant.into(), true, None),
-        };
-        let mut caller = Identity::new(policy);
-        caller.set(Attribute::TENANT, Value::Single(tenant.clone().into()));
-        caller.set_tenant_record(record);
+        let tenant = KnownTenant::find(policy, link, tenant)?;
+        // A record that cannot be read must not hold up a payment.
+        let caller = tenant.identity(policy);
         let charge = Charge {
             limit: limit.clone(),
             counter: keyspace::counter(policy, limit, &caller)
@@ -155,10 +136,10 @@ impl<'a> Credit<'a> {
             discount: Default::default(),
         };
         // A tenant that was deleted can still be refunded.
-        let is_known = is_known || link.ask(command("EXISTS", &charge.counter))?;
+        let is_known = tenant.exists || link.ask(command("EXISTS", &charge.counter))?;
         Ok(Self {
             link,
-            tenant,
+            tenant: tenant.name,
             charge,
             is_known,
         })
@@ -184,9 +165,11 @@ impl<'a> Credit<'a> {
             self.charge.counter.clone(),
             keyspace::payments(&self.charge.counter),
         ];
-        let source = with_expiring(include_str!("payment.lua"));
+        let checkpoint = ["local function checkpoint(...)\n", CHECKPOINT, "end\n"].concat();
+        let source = with_expiring(&(checkpoint + include_str!("payment.lua")));
         let bounds = (MAX_AMOUNT, expires.unwrap_or(0), MAX_EXPIRING);
-        let script = (source, 2, &names, id, amount, bounds);
+        let day = self.charge.limit.billing_zone.day_around(self.link.now()?);
+        let script = (source, 2, &names, id, amount, bounds, day.start, day.end);
         let (outcome, stored): (String, String) = self.link.ask(command("EVAL", script))?;
         let unit = self.charge.limit.unit;
         let booked = match outcome.as_str() {
@@ -220,7 +203,7 @@ impl<'a> Credit<'a> {
         // Also for a repeat, since the first try may have failed just here.
         wait_for_replicas(self.link)?;
         Ok(Receipt {
-            entry: self.entry(id.into(), booked),
+            entry: booked.entry(id.into(), unit),
             repeated: outcome == "known",
             balance: self.balance()?,
         })
@@ -279,44 +262,8 @@ impl<'a> Credit<'a> {
 
     /// From the oldest on.
     pub fn entries(&mut self) -> Result<Sorter<Entry>> {
-        let (name, mut entries, mut cursor) = (
-            keyspace::payments(&self.charge.counter),
-            Sorter::default(),
-            0_u64,
-        );
-        loop {
-            let page: Vec<(String, String)>;
-            (cursor, page) = self
-                .link
-                .ask(command("HSCAN", (&name, cursor, "COUNT", 500)))?;
-            for (id, stored) in page {
-                let booked = parse_entry(&stored)?;
-                entries.insert(
-                    &[&booked.time.to_be_bytes(), id.as_bytes()],
-                    &self.entry(id.clone(), booked),
-                )?;
-            }
-            if cursor == 0 {
-                return Ok(entries);
-            }
-        }
-    }
-
-    fn entry(
-        &self,
-        id: String,
-        Booked {
-            amount,
-            time,
-            expires,
-        }: Booked,
-    ) -> Entry {
-        Entry {
-            id,
-            amount: Decimal::signed(self.charge.limit.unit, amount),
-            time: utc(time),
-            expires: expires.map(utc),
-        }
+        let (balance, unit) = (&self.charge.counter, self.charge.limit.unit);
+        read_entries(self.link, balance, |id, booked| booked.entry(id, unit))
     }
 
     fn read_amount(&self, text: &str) -> Result<i64> {
@@ -344,6 +291,47 @@ impl<'a> Credit<'a> {
         let cause = format!("expected {kind}, in plain digits, above 0 and up to {most}");
         Ok(amount.ok_or_else(|| invalid("amount", cause))? as i64)
     }
+}
+
+impl Booked {
+    pub fn entry(self, id: String, unit: Unit) -> Entry {
+        Entry {
+            id,
+            amount: Decimal::signed(unit, self.amount),
+            time: utc(self.time),
+            expires: self.expires.map(utc),
+        }
+    }
+}
+
+/// What `row` makes of each id and entry of this balance, from the oldest on.
+pub(crate) fn read_entries<T: Serialize + DeserializeOwned>(
+    link: &mut Link,
+    balance: &str,
+    row: impl Fn(String, Booked) -> T,
+) -> Result<Sorter<T>> {
+    let (name, mut rows, mut cursor) = (keyspace::payments(balance), Sorter::default(), 0_u64);
+    loop {
+        let page: Vec<(String, String)>;
+        (cursor, page) = link.ask(command("HSCAN", (&name, cursor, "COUNT", 500)))?;
+        for (id, stored) in page {
+            let booked = parse_entry(&stored)?;
+            let order = [&booked.time.to_be_bytes(), id.as_bytes()];
+            rows.insert(&order, &row(id.clone(), booked))?;
+        }
+        if cursor == 0 {
+            return Ok(rows);
+        }
+    }
+}
+
+/// The time, some fields of a balance, and hashes beside it.
+pub(crate) type StoredBalance = (Millis, Vec<Option<String>>, Vec<BTreeMap<String, String>>);
+
+/// Reads a [`StoredBalance`] at one moment.
+pub(crate) fn read_balance(balance: &str, fields: &[&str], hashes: &[String]) -> redis::Cmd {
+    let script = include_str!("read_balance.lua");
+    command("EVAL", (script, 1 + hashes.len(), balance, hashes, fields))
 }
 
 /// The script, with the function `open_expiring`.

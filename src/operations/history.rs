@@ -12,17 +12,30 @@ pub type History = Vec<(Millis, u64)>;
 pub fn read_histories(link: &mut Link, names: &[String]) -> Result<Vec<History>> {
     let hashes: Vec<Vec<(String, String)>> =
         link.run(names.iter().map(|name| command("HGETALL", name)))?;
-    let read = |(name, fields): (&String, Vec<(String, String)>)| {
-        let mut history = History::new();
-        for (hour, used) in fields {
-            // Some zones' hours begin at a half or a quarter of UTC's.
-            let parsed = hour.parse::<f64>().ok().zip(used.parse::<i64>().ok());
-            let (hour, used) =
-                parsed.with_context(|| format!("{name} holds something that is no history"))?;
-            history.extend((used > 0).then_some(((hour * HOUR as f64) as Millis, used as u64)));
-        }
-        history.sort_unstable();
-        Ok(history)
-    };
-    names.iter().zip(hashes).map(read).collect()
+    let hashes = names.iter().zip(hashes);
+    hashes
+        .map(|(name, fields)| parse_history(name, fields))
+        .collect()
+}
+
+/// The history that has these fields.
+pub fn parse_history(
+    name: &str,
+    fields: impl IntoIterator<Item = (String, String)>,
+) -> Result<History> {
+    let mut history = History::new();
+    for (hour, used) in fields {
+        let parsed = start_of(&hour).zip(used.parse::<i64>().ok());
+        let (hour, used) =
+            parsed.with_context(|| format!("{name} holds something that is no history"))?;
+        history.extend((used > 0).then_some((hour, used as u64)));
+    }
+    history.sort_unstable();
+    Ok(history)
+}
+
+/// When the hour begins that a history's field stands for.
+pub fn start_of(hour: &str) -> Option<Millis> {
+    // Some zones' hours begin at a half or a quarter of UTC's.
+    Some((hour.parse::<f64>().ok()? * HOUR as f64) as Millis)
 }

@@ -69,9 +69,8 @@ impl<'a> HistoryIndex<'a> {
     pub fn complete(&self, link: &mut Link) -> Result<()> {
         let marker = keyspace::histories(self.policy, 0) + ":scanned";
         let scanned: Option<Millis> = link.ask(command("GET", &marker))?;
-        let last_seen = self.old_proxy_last_seen(link)?;
-        if scanned.is_some_and(|time| last_seen.is_none_or(|seen| seen + OLD_PROXY_SILENCE < time))
-        {
+        let written_until = self.old_proxies_wrote_until(link)?;
+        if scanned.is_some_and(|time| written_until.is_none_or(|until| until < time)) {
             return Ok(());
         }
         let (began, mut has_any) = (link.now()?, false);
@@ -122,7 +121,8 @@ impl<'a> HistoryIndex<'a> {
         }
     }
 
-    fn slot_of(&self, history: &str) -> u16 {
+    /// The hash slot whose part has this history.
+    pub fn slot_of(&self, history: &str) -> u16 {
         if self.is_sharded {
             keyspace::hash_slot(history)
         } else {
@@ -138,8 +138,10 @@ impl<'a> HistoryIndex<'a> {
         script.even_if_full().command()
     }
 
+    /// A time after which no proxy of 0.3 has written, if any ever has.
+    ///
     /// Each proxy of 0.3 that keeps a history also sweeps, and notes the time under a name that later ones do not use.
-    fn old_proxy_last_seen(&self, link: &mut Link) -> Result<Option<Millis>> {
+    pub fn old_proxies_wrote_until(&self, link: &mut Link) -> Result<Option<Millis>> {
         let mut slots = BTreeSet::from([0]);
         if self.is_sharded {
             // It takes the last hash slot of a shard's range, or where shards are hidden every 64th in turn.
@@ -153,7 +155,8 @@ impl<'a> HistoryIndex<'a> {
         let read = |slot| command("GET", keyspace::in_hash_slot(self.policy, "sweep", slot));
         let notes: Vec<Option<String>> = link.run(slots.into_iter().map(read))?;
         let time = |note: Option<String>| note?.split(' ').next()?.parse().ok();
-        Ok(notes.into_iter().filter_map(time).max())
+        let last_seen: Option<Millis> = notes.into_iter().filter_map(time).max();
+        Ok(last_seen.map(|time| time + OLD_PROXY_SILENCE))
     }
 }
 

@@ -1,7 +1,7 @@
 -- Books a payment or a refund once. KEYS: the balance, and its entries. ARGV: the id, the amount with its sign, the
--- most that a balance holds, the millisecond at which the payment expires or 0, and how many payments can be waiting to
--- expire. Replies with what became of it, and the entry.
--- luacheck: read globals open_expiring
+-- most that a balance holds, the millisecond at which the payment expires or 0, how many payments can be waiting to
+-- expire, and the day's start and end. Replies with what became of it, and the entry.
+-- luacheck: read globals open_expiring checkpoint
 
 local id, amount, expires, format = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[4]), string.format
 local entry = redis.call('HGET', KEYS[2], id)
@@ -9,7 +9,7 @@ if entry then return { 'known', entry } end
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local fields = redis.call('HMGET', KEYS[1], 'paid', 'used', 'held', 'expiring')
+local fields = redis.call('HMGET', KEYS[1], 'paid', 'used', 'held', 'expiring', 'day_ends')
 local paid, used, expiring = fields[1] or 0, fields[2] or 0, open_expiring()
 local lots, kept = expiring.read(fields[4])
 -- Open holds may have a claim on what is due, which the proxies' script will see to.
@@ -34,6 +34,12 @@ end
 
 -- Redis does not roll a script back. So nothing has changed until it is known that both commands can run.
 redis.call('HINCRBY', KEYS[1], 'paid', 0)
+if (tonumber(fields[5]) or 0) <= now then
+  local write, day_ends, days = checkpoint(KEYS[1], now, tonumber(ARGV[6]), tonumber(ARGV[7]))
+  -- A payment matters more than its checkpoint.
+  redis.pcall(unpack(write))
+  redis.call('HSET', KEYS[1], 'day_ends', day_ends, 'days', days)
+end
 redis.call('HSET', KEYS[2], id, entry)
 redis.call('HINCRBY', KEYS[1], 'paid', ARGV[2])
 if expired > 0 then

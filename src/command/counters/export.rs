@@ -6,9 +6,9 @@ use tollgate_core::policy::Policy;
 use tollgate_operations::export::{self, ExportRow};
 use tollgate_operations::redis_link::Link;
 use tollgate_operations::selection::Selection;
+use tollgate_operations::spreadsheet::as_cell;
 use tollgate_operations::time;
 
-use super::spreadsheet::as_cell;
 use crate::output::{Output, warn};
 
 #[derive(clap::Args)]

@@ -3,7 +3,6 @@
 mod export;
 mod reset;
 mod selection;
-mod spreadsheet;
 mod top;
 mod usage;
 

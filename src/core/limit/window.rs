@@ -3,8 +3,9 @@
 use std::num::NonZeroU64;
 use std::ops::Range;
 
-use super::calendar::Calendar;
+use super::calendar::{Calendar, Period};
 use super::units::{DAY, HOUR, Millis};
+use super::zone::Zone;
 
 /// The stretch of time that a limit counts over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,6 +43,18 @@ impl Window {
         match self {
             Self::Calendar(calendar) => calendar.zone.hour_start(time),
             Self::Every(_) | Self::Month => time - time % HOUR,
+        }
+    }
+
+    /// Its zone, if it is a month.
+    pub fn zone_of_month(self) -> Option<Zone> {
+        match self {
+            Self::Month => Some(Zone::UTC),
+            Self::Calendar(Calendar {
+                period: Period::Month { .. },
+                zone,
+            }) => Some(zone),
+            _ => None,
         }
     }
 

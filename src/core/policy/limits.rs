@@ -18,7 +18,7 @@ use super::response::{read_header_part, read_message};
 use super::rule::{Rule, RuleReader};
 use super::store::OnFailure;
 use super::window::{read_reservation_lease, read_window};
-use crate::limit::{Algorithm, DAY, MAX_AMOUNT, Millis, Rate, Window, mul_div};
+use crate::limit::{Algorithm, DAY, MAX_AMOUNT, Millis, Rate, Window, Zone, mul_div};
 
 /// The most that `history` can be.
 pub const LONGEST_HISTORY: Millis = 90 * DAY;
@@ -65,6 +65,8 @@ pub struct Limit {
     pub code: Option<String>,
     pub on_failure: OnFailure,
     pub billing_day_from: Option<Attribute>,
+    /// The zone of statements, which is the same for all of a policy's limits.
+    pub billing_zone: Zone,
     pub header_suffix: Option<String>,
     pub hidden: bool,
     /// The attributes that decide whether it applies, on which counter, and at what rate and cost.
@@ -237,6 +239,10 @@ impl Limit {
             }
             limits.push(Rc::new(limit));
         }
+        let zone = billing_zone(&limits);
+        for limit in limits.iter_mut().filter_map(Rc::get_mut) {
+            limit.billing_zone = zone;
+        }
         Ok(limits)
     }
 
@@ -339,6 +345,7 @@ impl Limit {
                 .optional("on_store_failure", OnFailure::read)
                 .unwrap_or(on_failure),
             billing_day_from: node.optional("billing_day_from", attribute),
+            billing_zone: Zone::UTC,
             header_suffix: node.optional("header_suffix", read_header_part),
             hidden: node.optional("hidden", Node::flag).unwrap_or(false),
             uses: AttributeSet::default(),
@@ -432,6 +439,17 @@ impl Counts {
             refuses_all: limit.optional("refuses", refuses).unwrap_or(false),
         }))
     }
+}
+
+/// The zone of the first month per tenant or key that is billed, or else of the first at all.
+fn billing_zone(limits: &[Rc<Limit>]) -> Zone {
+    let first = |only_billed: bool| {
+        let of_accounts = limits.iter().filter(|limit| limit.needs_account());
+        of_accounts
+            .filter(|limit| !only_billed || limit.history.is_some() || limit.is_balance())
+            .find_map(|limit| limit.window.zone_of_month())
+    };
+    first(true).or(first(false)).unwrap_or(Zone::UTC)
 }
 
 fn read_algorithm(node: &Node) -> Result<Algorithm> {

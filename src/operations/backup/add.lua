@@ -4,15 +4,26 @@
 
 local call, format = redis.call, string.format
 local witness, name, number = KEYS[1], KEYS[2], tonumber(ARGV[1])
-local add = {}
+local HOUR, add = 36e5, {}
 
--- The values are hours and their totals. KEYS[3] is the histories' index.
+local function plus(hash, field, amount) return format('%d', (call('HGET', hash, field) or 0) + amount) end
+
+-- The values are a time, a token of this restore, and then hours and their totals. KEYS[3] is the histories' index,
+-- KEYS[4] what the usage feed has sent of this one, and KEYS[5] the hours that are growing.
+--
+-- All that is restored counts as sent. The feed passes over the hours before that time, so it needs no copy of those.
 function add.history()
-  local sums = {}
-  for i = 3, #ARGV, 2 do
-    sums[i - 2], sums[i - 1] = ARGV[i], format('%d', (call('HGET', name, ARGV[i]) or 0) + ARGV[i + 1])
+  local sums, sent = {}, { 'restored', ARGV[3] .. ' ' .. ARGV[4] }
+  for i = 5, #ARGV, 2 do
+    local hour, total = ARGV[i], ARGV[i + 1]
+    sums[i - 4], sums[i - 3] = hour, plus(name, hour, total)
+    if (tonumber(hour) or 0) * HOUR >= tonumber(ARGV[3]) then
+      sent[#sent + 1], sent[#sent + 2] = hour, plus(KEYS[4], hour, total)
+      call('ZADD', KEYS[5], format('%d', (hour + 1) * HOUR), hour .. ' ' .. name)
+    end
   end
   call('ZADD', KEYS[3], 0, name)
+  call('HSET', KEYS[4], unpack(sent))
   call('HSET', name, unpack(sums))
 end
 
@@ -37,19 +48,44 @@ local function join_expiring(live, saved)
   return (live or '') .. expiring.text(lots, kept)
 end
 
--- The values are fields and their values. Those that are neither added nor joined only steer notices.
+-- The checkpoints since the loss get the saved totals on top, and follow the saved ones. Nothing that is restored
+-- changed between the end of the backup's day and the first of them.
+local function join_checkpoints(checkpoints, totals, saved_day_ends)
+  local KEPT, live = 400, call('HGETALL', KEYS[3])
+  for i = 2, #live, 2 do
+    local from, to, used, forfeited, included, lots = live[i]:match('^(%d+) (%d+) (%d+) (%d+) (%d+)(.*)')
+    if from then
+      if from == to and saved_day_ends then from = math.min(to, saved_day_ends) end
+      checkpoints[#checkpoints + 1] = format('%d %s %d %d %d%s', from, to, used + totals.used,
+        forfeited + (totals.forfeited or 0), included + (totals.all_included or 0), lots)
+    end
+  end
+  local function time_of(checkpoint) return tonumber(checkpoint:match('^%d+ (%d+)')) or 0 end
+  table.sort(checkpoints, function(one, other) return time_of(one) < time_of(other) end)
+  local kept = math.min(#checkpoints, KEPT)
+  call('DEL', KEYS[3])
+  for day = 0, kept - 1 do call('HSET', KEYS[3], day, checkpoints[#checkpoints - kept + day + 1]) end
+  if kept > 0 then call('HSET', name, 'days', kept) end
+end
+
+-- The values are fields and their values, and the checkpoints, which belong in KEYS[3].
 function add.balance()
   local joins, totals = { included = join_included, expiring = join_expiring }, { used = '0' }
+  local checkpoints, day_ends = {}
   for i = 3, #ARGV, 2 do
     local field, value = ARGV[i], ARGV[i + 1]
-    if field == 'used' or field == 'forfeited' then
+    if field == 'day_ends' then day_ends = value end
+    if field == 'used' or field == 'forfeited' or field == 'all_included' then
       totals[field] = value
+    elseif field:find('^checkpoint ') then
+      checkpoints[#checkpoints + 1] = value
     elseif joins[field] then
       call('HSET', name, field, joins[field](call('HGET', name, field), value))
     else
       call('HSETNX', name, field, value)
     end
   end
+  join_checkpoints(checkpoints, totals, day_ends)
   for field, total in pairs(totals) do call('HINCRBY', name, field, total) end
 end
 
@@ -69,7 +105,7 @@ function add.payments()
   end
 end
 
-local COUNTER, COUNTER_SIZE, TOKEN_BUCKET, SLIDING_WINDOW, HOUR = '<BI6I6I6', 19, 2, 3, 36e5
+local COUNTER, COUNTER_SIZE, TOKEN_BUCKET, SLIDING_WINDOW = '<BI6I6I6', 19, 2, 3
 
 -- A label can be as long as a counter, but begins with text.
 local function is_counter(value) return #value == COUNTER_SIZE and value:byte() <= SLIDING_WINDOW end

@@ -37,7 +37,9 @@ impl<'a> Kinds<'a> {
     pub fn new(policy: &'a Policy, now: Millis) -> Self {
         let name = &policy.name;
         let ([blocks, version], [delivered, _]) = (keyspace::blocks(name), keyspace::webhook(name));
-        let mut whole = Vec::from([blocks, version, delivered].map(|name| (name, Kind::Text)));
+        let feed_from = keyspace::feed(name, 0, "from");
+        let mut whole =
+            Vec::from([blocks, version, delivered, feed_from].map(|name| (name, Kind::Text)));
         whole.extend([
             (keyspace::tenant_index(name), Kind::Tenants),
             (keyspace::notices(name, 0), Kind::Notices),
@@ -83,6 +85,8 @@ impl<'a> Kinds<'a> {
             "e" => Some(Kind::Payments),
             // Slots and leased reservations belong to requests that will be over.
             "s" | "r" => None,
+            // Checkpoints are saved with their balance.
+            "d" => None,
             _ => is_long.then_some(Kind::Counter),
         }
     }

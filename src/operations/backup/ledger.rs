@@ -5,17 +5,21 @@ use std::collections::HashMap;
 use anyhow::{Context, Result};
 use redis::{Cmd, ToRedisArgs};
 use tollgate_core::keyspace;
-use tollgate_core::limit::MAX_AMOUNT;
+use tollgate_core::limit::{HOUR, MAX_AMOUNT, Millis};
 
 use super::file::Item;
 use super::kinds::Kinds;
 use super::witness;
 use crate::credit::with_expiring;
+use crate::guarded::unique_token;
 use crate::history_index::HistoryIndex;
 use crate::redis_link::{Link, PIPELINE, command};
 
 /// Bounds a pipeline whose lines are long.
 const MAX_ARGUMENTS: usize = 50_000;
+
+/// An hour that began this long before a backup may get more costs after it.
+const STILL_GROWING: Millis = 3 * HOUR;
 
 /// Numbers the items of each hash slot. Its witness counts those that have been added, so a restore that
 /// is run again passes over them.
@@ -24,13 +28,15 @@ struct Numbering<'a> {
     counts: HashMap<u16, u64>,
 }
 
-/// The items must come in the same order each time.
+/// The items must come in the same order each time. They were saved from the time `saved_at` on.
 pub fn restore(
     kinds: &Kinds,
     link: &mut Link,
+    saved_at: Millis,
     items: impl Iterator<Item = Result<Item>>,
 ) -> Result<()> {
     let histories = HistoryIndex::new(kinds.policy, link)?;
+    let (closed_before, token) = (saved_at.saturating_sub(STILL_GROWING), unique_token()?);
     let mut numbering = Numbering {
         policy: &kinds.policy.name,
         counts: HashMap::new(),
@@ -48,10 +54,13 @@ pub fn restore(
             Item::Text { value, .. } => numbering.add(&[&name], "bytes", (value, 0)),
             Item::Hash { fields, .. } if fields.is_empty() => continue,
             Item::Hash { fields, .. } if name.ends_with("/c") => {
-                numbering.add(&[&name], "balance", fields)
+                numbering.add(&[&name, &keyspace::checkpoints(&name)], "balance", fields)
             }
             Item::Hash { fields, .. } => {
-                numbering.add(&[&name, &histories.part_for(&name)], "history", fields)
+                let (index, sent) = (histories.part_for(&name), keyspace::sent(&name));
+                let growing = keyspace::growing(numbering.policy, histories.slot_of(&name));
+                let values = (closed_before, &token, fields);
+                numbering.add(&[&name, &index, &sent, &growing], "history", values)
             }
             Item::Payments { entries, .. } => {
                 let limit = name

@@ -66,7 +66,7 @@ pub fn restore(policy: &Policy, link: &mut Link, path: &Path) -> Result<Restored
         ))
     );
     let (sorted, restored) = sort(&kinds, path, &checksum, &lost)?;
-    write(&kinds, link, sorted, &checksum, &lost)
+    write(&kinds, link, sorted, (&header, &checksum), &lost)
         .context("the restore is not whole; run it again")?;
     Ok(restored)
 }
@@ -164,7 +164,7 @@ fn write(
     kinds: &Kinds,
     link: &mut Link,
     sorted: Sorted,
-    checksum: &str,
+    (header, checksum): (&Header, &str),
     lost: &BTreeSet<u16>,
 ) -> Result<()> {
     let (policy, now) = (kinds.policy, link.now()?);
@@ -176,7 +176,8 @@ fn write(
     let bar = progress("writing", Some(sorted.ledger.count + sorted.secrets.count));
     // The blocks go before their saved version, which proxies would otherwise take to stand for no blocks.
     unite_blocks(policy, link, now, &sorted.blocks)?;
-    ledger::restore(kinds, link, bar.wrap_iter(sorted.ledger.into_rows()?))?;
+    let items = bar.wrap_iter(sorted.ledger.into_rows()?);
+    ledger::restore(kinds, link, header.time, items)?;
     restore_lists(policy, link, sorted.lists)?;
     // Keys come last, so that proxies let no one in whose credit, counters and blocks are not back yet.
     let directory = &mut RedisDirectory { policy, link, now };

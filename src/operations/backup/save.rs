@@ -12,6 +12,7 @@ use tollgate_core::policy::Policy;
 use super::file::{Header, Item, Writer};
 use super::kinds::{Kind, Kinds};
 use super::witness;
+use crate::credit::{StoredBalance, read_balance};
 use crate::notices::{self, NoticeId};
 use crate::redis_link::{Link, command};
 
@@ -20,11 +21,13 @@ const PAGE: usize = 500;
 /// A history has up to 2,160 hours, so few are read at once.
 const HISTORIES_AT_ONCE: usize = 100;
 /// The fields of a balance that are saved. Its holds belong to requests that will be over.
-const LASTING: [&str; 7] = [
+const LASTING: [&str; 9] = [
     "used",
     "forfeited",
     "expiring",
     "included",
+    "all_included",
+    "day_ends",
     "low",
     "refused",
     "last",
@@ -115,12 +118,10 @@ impl Saver<'_> {
                 |name, fields| Some(Item::Hash { name, fields }),
             )?;
         }
-        self.save_each(
-            link,
-            &of_kind(Kind::Balance),
-            |name| command("HMGET", (name, &LASTING)),
-            balance,
-        )?;
+        for names in of_kind(Kind::Balance).chunks(HISTORIES_AT_ONCE) {
+            let read = |name: &str| read_balance(name, &LASTING, &[keyspace::checkpoints(name)]);
+            self.save_each(link, names, read, balance)?;
+        }
         for name in of_kind(Kind::Payments) {
             for_each_page(link, "HSCAN", name, |entries| {
                 self.out.write(&Item::Payments {
@@ -208,7 +209,10 @@ fn counter(
     })
 }
 
-fn balance(name: String, values: Vec<Option<String>>) -> Option<Item> {
+/// Its checkpoints go with it, since a restore must join them in the same step as its totals.
+fn balance(name: String, (_, values, checkpoints): StoredBalance) -> Option<Item> {
+    let checkpoints = checkpoints.into_iter().flatten();
+    let checkpoints = checkpoints.map(|(number, text)| (format!("checkpoint {number}"), text));
     let fields = LASTING
         .into_iter()
         .zip(values)
@@ -220,7 +224,7 @@ fn balance(name: String, values: Vec<Option<String>>) -> Option<Item> {
         });
     Some(Item::Hash {
         name,
-        fields: fields.collect(),
+        fields: fields.chain(checkpoints).collect(),
     })
 }
 

@@ -11,7 +11,7 @@
 //!                        debt: kind[1] cost[6] paid[6] charged_at[6] since[6] leased_at[6]
 //!                        prepayment: run[2] amount[6] withheld_for[6]
 //!   concurrency          the same, with slots for prepayments; debt: renews[1] id[8]; slot: run[2] id[8]
-//!   balances             after their lease[6]: room[6] spent[6] releases[2] holds[2]
+//!   balances             after their lease[6] and the day's start[6] and end[6]: room[6] spent[6] releases[2] holds[2]
 //!                        release: field[7] cost[6]; hold: run[2] field[7] amount[6]
 //! a run    requests[2] charges[2], and for each: place[2] action[1] need[1] cost[6] capacity[6]
 //! ARGV[2]  only with a mark: serial[6] floor[6] how long the mark is kept, or 0 for ever[6] index's place[2]
@@ -211,7 +211,10 @@ fn write_groups(
         place += group.len();
         match terms.rate.algorithm {
             Algorithm::Balance => {
-                write_u48(out, terms.lease);
+                let day = terms.billing_zone.day_around(options.expected_time);
+                for number in [terms.lease, day.start, day.end] {
+                    write_u48(out, number);
+                }
                 group.iter().for_each(|balance| write_balance(out, balance));
             }
             _ => group

@@ -31,6 +31,9 @@ pub const NOTICES: &str = include_str!("lua/notices.lua");
 /// The part of it that reads and writes the credit that expires, which a payment needs too.
 pub const EXPIRING: &str = include_str!("lua/expiring.lua");
 
+/// The part of it that notes a balance's totals once a day, which a payment needs too.
+pub const CHECKPOINT: &str = include_str!("lua/checkpoint.lua");
+
 /// Redis 6 has no flags for scripts. A write that changes nothing makes it refuse the script at the
 /// same times, and in the same way.
 static SOURCE_FOR_VERSION_6: LazyLock<String> = LazyLock::new(|| {

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::super::settlement::Owed;
 use crate::charge::{Action, Charge};
-use crate::limit::{Algorithm, MAX_AMOUNT, Rate};
+use crate::limit::{Algorithm, MAX_AMOUNT, Rate, Zone};
 use crate::policy::Limit;
 
 /// The `room` of a counter that only debts are about.
@@ -34,6 +34,8 @@ pub(super) struct Terms<'a> {
     pub companion: Companion,
     /// For [`Companion::Leases`], and for a balance's holds.
     pub lease: u64,
+    /// A balance has a checkpoint for each day of this zone.
+    pub billing_zone: Zone,
     /// Empty for a call that only reads, which makes no notice.
     pub figures: &'a [u64],
 }
@@ -144,6 +146,7 @@ impl<'a> Roster<'a> {
                     rate,
                     companion,
                     lease: limit.reservation_lease.unwrap_or(0),
+                    billing_zone: limit.billing_zone,
                     figures: &[],
                 },
                 demand: 0,

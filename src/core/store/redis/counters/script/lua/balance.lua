@@ -5,10 +5,10 @@ local plan, verdicts, now, position, first, last, length, has_debts, figures, al
 local BALANCE, MAX_AMOUNT, MAX_DEBT, UNASKED, EXACT = 6, 25e13, 3e13, 2 ^ 48 - 1, 2 ^ 52
 local read, pack, format, try, argument = struct.unpack, struct.pack, string.format, redis.pcall, ARGV[1]
 
-local start, finish, lease
+local start, finish, lease, day_start, day_end
 position, start, finish = loadfile('window.lua')(now, length, position)
 if not position then return end
-lease, position = read('<I6', argument, position)
+lease, day_start, day_end, position = read('<I6I6I6', argument, position)
 
 local keys, stored, values, chores, pcall = KEYS, plan.stored, plan.values, plan.chores or {}, pcall
 plan.chores = chores
@@ -27,14 +27,15 @@ for i = first, last do
   position = holds_at + 15 * hold_count
   if not has_debts then spent, release_count = 0, 0 end
   if release_count == 0 then
-    fields = try('HMGET', name, 'paid', 'used', 'held', 'expiring')
+    fields = try('HMGET', name, 'paid', 'used', 'held', 'expiring', 'day_ends')
   elseif release_count == 1 then
     local field = argument:sub(releases_at, releases_at + 6)
-    removal, fields = { 'HDEL', name, field }, try('HMGET', name, 'paid', 'used', 'held', 'expiring', field)
+    removal = { 'HDEL', name, field }
+    fields = try('HMGET', name, 'paid', 'used', 'held', 'expiring', 'day_ends', field)
   else
     removal = { 'HDEL', name }
     for release = releases_at, holds_at - 1, 13 do removal[#removal + 1] = argument:sub(release, release + 6) end
-    fields = try('HMGET', name, 'paid', 'used', 'held', 'expiring', unpack(removal, 3))
+    fields = try('HMGET', name, 'paid', 'used', 'held', 'expiring', 'day_ends', unpack(removal, 3))
   end
 
   local is_balance, paid, used, held = pcall(numbers, fields)
@@ -54,7 +55,7 @@ for i = first, last do
     elseif spent > 0 then
       command = { 'HSET', name, 'held', '0', 'used', format('%d', used + spent) }
     end
-    for release = 5, 4 + release_count do
+    for release = 6, 5 + release_count do
       local hold = fields[release]
       if hold and #hold == 12 then
         held, command = held - read('<I6', hold), command or { 'HSET', name, 'held', '0' }
@@ -99,6 +100,13 @@ for i = first, last do
     if command then
       if held > 0 then command[4] = format('%d', held) end
       if lapse then command[#command + 1], command[#command + 2] = 'lapse', format('%d', lapse) end
+      -- A hold alone changes no total, unless it finds credit that has expired.
+      if (spent > 0 or has_terms) and (tonumber(fields[5]) or 0) <= now then
+        local words = #command
+        command[words + 1], command[words + 3] = 'day_ends', 'days'
+        chores[#chores + 1], command[words + 2], command[words + 4] =
+          loadfile('checkpoint.lua')(name, now, day_start, day_end)
+      end
       values[i] = command
       if removal and removal[3] then chores[#chores + 1] = removal end
     end

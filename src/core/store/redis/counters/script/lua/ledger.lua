@@ -1,13 +1,17 @@
 -- Adds a settlement's costs to their histories. Gives the errors of any debts that could not be recorded.
 -- A debt whose counter is among the `failures` is left out, since it will come again.
+--
+-- For the usage feed it lists the hours that are growing, each with the time until which it may. That takes a command
+-- only when an hour begins, or when a cost comes after its hour is over.
 
 local plan, now, failures = ...
 local HOUR, read, try, argument = 36e5, struct.unpack, redis.pcall, ARGV[2]
+local GROWTH_LISTED_FOR = 2 * HOUR
 
 local mark_kept_for, index, position = read('<I6H', argument, 13)
 if mark_kept_for > 0 then try('PEXPIREAT', KEYS[1], string.format('%d', now + mark_kept_for)) end
 
-local unrecorded
+local unrecorded, growing, last_hour, hour_ends
 local place = index
 while position < #argument do
   local entry, amount, hour, amount_text = position
@@ -16,6 +20,12 @@ while position < #argument do
   if not (failures and failures[read('<H', argument, entry + 2)]) then
     local name = KEYS[place]
     local total = try('HINCRBY', name, hour, amount_text)
+    if hour ~= last_hour then last_hour, hour_ends = hour, (hour + 1) * HOUR end
+    if total == amount or hour_ends <= now then
+      growing = growing or KEYS[index] .. ':growing'
+      local listed = try('ZADD', growing, string.format('%d', math.max(hour_ends, now)), hour .. ' ' .. name)
+      if type(listed) == 'table' then plan.trouble = listed.err end
+    end
     if total == amount then
       -- A new hour has begun.
       local listed, kept = try('ZADD', KEYS[index], '0', name), read('<I6', argument, entry + 4)
@@ -31,4 +41,5 @@ while position < #argument do
     end
   end
 end
+if growing then try('ZREMRANGEBYSCORE', growing, '-inf', string.format('%d', now - GROWTH_LISTED_FOR)) end
 return unrecorded

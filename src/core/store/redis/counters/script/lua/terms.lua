@@ -12,7 +12,7 @@ local expiring, totals = loadfile('expiring.lua')(), loadfile('long_totals.lua')
 
 local function write(field, value) command[#command + 1], command[#command + 2] = field, value end
 
-local more = redis.call('HMGET', name, 'included', 'forfeited')
+local more = redis.call('HMGET', name, 'included', 'forfeited', 'all_included')
 local included, ends = (more[1] or ''):match('^(%d+) (%d+)$')
 included, ends = tonumber(included) or 0, tonumber(ends) or 0
 -- After a change of the billing day, the old period goes on to the end of the new one that it overlaps.
@@ -42,6 +42,7 @@ local left, used = totals(fields[1] or '0', fields[2] or '0', from_credit + expi
 local all_expired = (tonumber(more[2]) or 0) + expired
 if from_credit + expired > 0 then write('used', used) end
 if expired > 0 then write('forfeited', format('%d', all_expired)) end
+if from_allowance > 0 then write('all_included', select(2, totals('0', more[3] or '0', from_allowance))) end
 if included > 0 and allowance > 0 then write('included', format('%d %d', included, ends)) end
 if fields[4] then write('expiring', expiring.text(lots, kept)) end
 

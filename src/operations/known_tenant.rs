@@ -1,0 +1,56 @@
+//! What a policy's directory, of whichever kind, knows of a tenant.
+
+use std::rc::Rc;
+
+use anyhow::Result;
+use tollgate_core::classify::{Identity, Value};
+use tollgate_core::policy::{Attribute, Directory, Policy, TenantRecord};
+
+use crate::RedisDirectory;
+use crate::redis_link::Link;
+use crate::tenants::check_tenant_name;
+
+/// A tenant that someone has named.
+pub struct KnownTenant {
+    /// As the directory spells it.
+    pub name: String,
+    /// It is in the directory, or the policy takes any tenant that a request names.
+    pub exists: bool,
+    /// An error if the record cannot be read.
+    pub record: Result<Option<Rc<TenantRecord>>>,
+}
+
+impl KnownTenant {
+    /// Fails if no tenant can have this name.
+    pub fn find(policy: &Policy, link: &mut Link, tenant: &str) -> Result<Self> {
+        check_tenant_name(policy, tenant)?;
+        let (name, exists, record) = match &policy.directory {
+            Some(Directory::Redis(_)) => {
+                let mut directory = RedisDirectory::new(policy, link)?;
+                let tenant = directory.spelling_of_tenant(tenant)?;
+                let exists = !policy.attributes.checks_keys() || directory.has_tenant(&tenant)?;
+                let record = directory.tenant_in_force(&tenant);
+                (tenant, exists, record)
+            }
+            Some(Directory::Static(directory)) => {
+                let has_key = directory.keys.values().any(|key| key.tenant == tenant);
+                let record = directory.tenants.get(tenant).cloned();
+                (tenant.into(), has_key || record.is_some(), Ok(record))
+            }
+            None => (tenant.into(), true, Ok(None)),
+        };
+        Ok(Self {
+            name,
+            exists,
+            record,
+        })
+    }
+
+    /// A caller of this tenant. A record that cannot be read counts as none.
+    pub fn identity(&self, policy: &Policy) -> Identity {
+        let mut caller = Identity::new(policy);
+        caller.set(Attribute::TENANT, Value::Single(self.name.clone().into()));
+        caller.set_tenant_record(self.record.as_ref().ok().cloned().flatten());
+        caller
+    }
+}
