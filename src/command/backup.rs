@@ -5,8 +5,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::json;
 use tollgate_operations::backup::{Restored, restore, save};
+use tollgate_operations::change_log::Deed;
+use tollgate_operations::editor::Editor;
 
-use crate::deployment::Deployment;
+use crate::deployment::{Deployment, actor};
+
 use crate::output::{Output, count};
 
 #[derive(clap::Args)]
@@ -53,6 +56,8 @@ impl Restore {
     pub fn run(self, output: Output) -> Result<()> {
         self.deployment.with_store(|policy, link| {
             let Restored { items, kept } = restore(policy, link, &self.file)?;
+            let deed = Deed::new("backup.restore", None, None).with(json!({"items": items}));
+            Editor::new(policy, link, &actor())?.note(deed)?;
             output.report(&json!({"items": items, "kept": kept}), |_| {
                 let left_out = format!(
                     "Left out {}, whose hash slots have lost nothing.",

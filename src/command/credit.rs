@@ -72,13 +72,14 @@ impl CreditTask {
 impl Booking {
     /// Only a payment has an `expiry`.
     fn run(self, expiry: Option<Expiry>, output: Output) -> Result<()> {
-        self.account.with(|credit| {
+        let (tenant, limit) = (&self.account.tenant, self.account.limit.as_deref());
+        self.account.deployment.edit(|editor| {
             let direction = match &expiry {
-                Some(expiry) => Direction::Payment(expiry.resolve(credit.now()?)?),
+                Some(expiry) => Direction::Payment(expiry.resolve(editor.now)?),
                 None => Direction::Refund,
             };
             output.report(
-                &credit.book(direction, &self.id, &self.amount.join(" "))?,
+                &editor.book(tenant, limit, direction, &self.id, &self.amount.join(" "))?,
                 |receipt| {
                     let done = if receipt.repeated {
                         "This id was booked before, so nothing has changed."

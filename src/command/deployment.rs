@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use tollgate_core::policy::Policy;
 use tollgate_operations::RedisDirectory;
+use tollgate_operations::editor::Editor;
 use tollgate_operations::redis_link::Link;
+use tollgate_operations::rights::{Actor, Role, Via};
 
 use crate::policy_file::PolicyFile;
 use crate::redis_flags::RedisFlags;
@@ -44,6 +46,11 @@ impl Deployment {
         work(&self.policy_in_redis()?.policy, &mut self.redis.connect()?)
     }
 
+    /// Makes changes in the name of whoever runs the command.
+    pub fn edit(&self, work: impl FnOnce(&mut Editor) -> Result<()>) -> Result<()> {
+        self.with_store(|policy, link| work(&mut Editor::new(policy, link, &actor())?))
+    }
+
     /// Does `work` on its directory.
     pub fn with_directory(
         &self,
@@ -61,5 +68,15 @@ impl Deployment {
             &self.policy()?.policy,
             &mut self.redis.connect()?,
         )?)
+    }
+}
+
+/// Whoever can reach Redis can change anything. The log of changes names them as the system does.
+pub fn actor() -> Actor {
+    Actor {
+        role: Role::Admin,
+        via: Via::Command,
+        user: std::env::var("USER").ok(),
+        tenant: None,
     }
 }

@@ -10,7 +10,8 @@ use tollgate_core::limit::Millis;
 use tollgate_core::policy::{Block, BlockTarget, MAX_BLOCKS, Policy, canonical_range};
 
 use crate::fault::{
-    Blame, Remedy, conflict, invalid, invalid_record, missing, no_such_key, no_such_tenant,
+    Blame, Remedy, conflict, forbidden, invalid, invalid_record, missing, no_such_key,
+    no_such_tenant,
 };
 use crate::guarded::{Guarded, unique_token};
 use crate::records::RedisDirectory;
@@ -34,21 +35,42 @@ pub struct Changed {
     pub caveat: Option<String>,
 }
 
+/// The list that proxies read, and beside it a copy of those blocks that are support's.
+#[derive(Clone, PartialEq)]
+struct Lists {
+    all: Vec<Block>,
+    of_support: Vec<Block>,
+}
+
 impl RedisDirectory<'_> {
     /// The blocks that have not ended.
     pub fn blocks_in_force(&mut self) -> Result<Vec<Block>> {
-        let (mut blocks, _) = read(self.policy, self.link)?;
-        blocks.retain(|block| block.is_in_force(self.now));
-        Ok(blocks)
+        let (Lists { mut all, .. }, _) = read(self.policy, self.link)?;
+        all.retain(|block| block.is_in_force(self.now));
+        Ok(all)
+    }
+
+    /// Those of them that support has set, and so may lift.
+    pub fn blocks_of_support(&mut self) -> Result<Vec<Block>> {
+        let (mut lists, _) = read(self.policy, self.link)?;
+        lists.tidy(self.now);
+        Ok(lists.of_support)
     }
 
     /// Blocks callers until a time, or for good. It shortens no block.
-    pub fn block(&mut self, mut given: Targets, until: Option<Millis>) -> Result<Changed> {
+    pub(crate) fn block(
+        &mut self,
+        mut given: Targets,
+        until: Option<Millis>,
+        by_support: bool,
+    ) -> Result<Changed> {
         self.respell(&mut given.tenant, &mut given.key)?;
         let targets = given.all()?;
         given.check_known(self)?;
         let (mut added, mut longer) = (Vec::new(), Vec::new());
-        edit(self.policy, self.link, self.now, |list| {
+        edit_lists(self.policy, self.link, self.now, |lists| {
+            lists.release(&targets, by_support)?;
+            let list = &mut lists.all;
             // A block for two hours must not lift one that is for good.
             let end = |until: Option<Millis>| until.unwrap_or(Millis::MAX);
             longer = list
@@ -65,6 +87,9 @@ impl RedisDirectory<'_> {
                 })
                 .collect();
             list.extend_from_slice(&added);
+            if by_support {
+                lists.of_support.extend_from_slice(&added);
+            }
             Ok(())
         })?;
 
@@ -83,10 +108,12 @@ impl RedisDirectory<'_> {
     }
 
     /// Lifts the blocks of just these callers.
-    pub fn unblock(&mut self, mut given: Targets) -> Result<Changed> {
+    pub(crate) fn unblock(&mut self, mut given: Targets, by_support: bool) -> Result<Changed> {
         self.respell(&mut given.tenant, &mut given.key)?;
         let (targets, mut lifted, mut left) = (given.all()?, Vec::new(), Vec::new());
-        edit(self.policy, self.link, self.now, |list| {
+        edit_lists(self.policy, self.link, self.now, |lists| {
+            lists.release(&targets, by_support)?;
+            let list = &mut lists.all;
             lifted = list
                 .extract_if(.., |block| targets.contains(&block.target))
                 .collect();
@@ -161,52 +188,120 @@ impl Targets {
     }
 }
 
-/// The list, and what Redis holds for it.
-fn read(policy: &Policy, link: &mut Link) -> Result<(Vec<Block>, String)> {
-    let [name, _] = keyspace::blocks(&policy.name);
-    let Some(stored): Option<Vec<u8>> = link.ask(command("GET", &name))? else {
-        return Ok(Default::default());
-    };
-    let list =
-        Block::list_from_stored(&stored).map_err(|problem| invalid_record(&name, problem))?;
-    Ok((list, String::from_utf8(stored)?))
+impl Lists {
+    /// Sorts them, and drops what has ended. A block that was changed since support set it is no longer support's.
+    fn tidy(&mut self, now: Millis) {
+        let by_target = |one: &Block, other: &Block| one.target.cmp(&other.target);
+        self.all.retain(|block| block.is_in_force(now));
+        self.all.sort_by(by_target);
+        self.of_support.sort_by(by_target);
+        self.of_support.retain(|block| {
+            let place = self.all.binary_search_by(|it| by_target(it, block));
+            place.is_ok_and(|place| self.all[place] == *block)
+        });
+    }
+
+    /// Makes these callers' blocks no one's, before they are changed. Support may change only its own.
+    fn release(&mut self, targets: &BTreeSet<BlockTarget>, by_support: bool) -> Result<()> {
+        let is_meant = |block: &Block| targets.contains(&block.target);
+        let released: Vec<_> = self.of_support.extract_if(.., |it| is_meant(it)).collect();
+        match self
+            .all
+            .iter()
+            .find(|it| by_support && is_meant(it) && !released.contains(it))
+        {
+            Some(block) => Err(forbidden(format!(
+                "an admin has blocked {}, which support may not change",
+                describe(&block.target)
+            ))),
+            None => Ok(()),
+        }
+    }
 }
 
-/// Changes the list of the blocks in force. It writes the list and its version together, and only over
-/// the list that it read.
+/// The name of the list of support's blocks, in the hash slot of the list of all.
+pub(crate) fn name_of_support_s(policy: &str) -> String {
+    let [all, _] = keyspace::blocks(policy);
+    all + ":support"
+}
+
+/// The lists, and what Redis holds for each.
+fn read(policy: &Policy, link: &mut Link) -> Result<(Lists, [String; 2])> {
+    let [name, _] = keyspace::blocks(&policy.name);
+    let names = (&name, name_of_support_s(&policy.name));
+    let stored: [Option<Vec<u8>>; 2] = link.ask(command("MGET", names))?;
+    let [all, of_support] = (stored.each_ref()).map(|it| {
+        it.as_deref()
+            .map_or(Ok(Vec::new()), Block::list_from_stored)
+    });
+    let lists = Lists {
+        all: all.map_err(|problem| invalid_record(&name, problem))?,
+        of_support: of_support.unwrap_or_default(),
+    };
+    let [all, of_support] = stored.map(|it| String::from_utf8(it.unwrap_or_default()));
+    Ok((lists, [all?, of_support?]))
+}
+
+/// Changes the list of the blocks in force.
 pub(crate) fn edit(
     policy: &Policy,
     link: &mut Link,
     now: Millis,
     mut change: impl FnMut(&mut Vec<Block>) -> Result<()>,
 ) -> Result<()> {
-    let [name, version] = &keyspace::blocks(&policy.name);
+    edit_lists(policy, link, now, |lists| change(&mut lists.all))
+}
+
+/// Writes the lists and their version together, and only over the lists that it read.
+fn edit_lists(
+    policy: &Policy,
+    link: &mut Link,
+    now: Millis,
+    mut change: impl FnMut(&mut Lists) -> Result<()>,
+) -> Result<()> {
+    let ([name, version], of_support) = (
+        &keyspace::blocks(&policy.name),
+        &name_of_support_s(&policy.name),
+    );
     for _ in 0..ATTEMPTS {
         let (before, stored) = read(policy, link)?;
-        let mut list = before.clone();
-        list.retain(|block| block.is_in_force(now));
-        change(&mut list)?;
+        let mut lists = before.clone();
+        lists.tidy(now);
+        change(&mut lists)?;
         ensure!(
-            list.len() <= MAX_BLOCKS,
+            lists.all.len() <= MAX_BLOCKS,
             conflict(format!(
                 "that would make {} blocks and the most is {MAX_BLOCKS}; block wider ranges",
-                list.len()
+                lists.all.len()
             ))
         );
-        list.sort_by(|one, other| one.target.cmp(&other.target));
-        if list == before {
+        lists.tidy(now);
+        if lists == before {
             return Ok(());
         }
-        let (text, mut script) = (Block::list_to_stored(&list).to_string(), Guarded::default());
+        let (text, mut script) = (
+            Block::list_to_stored(&lists.all).to_string(),
+            Guarded::default(),
+        );
         Block::list_from_stored(text.as_bytes()).blame("until")?;
-        script.check("GET", name, &[], &stored);
-        if list.is_empty() {
+        script
+            .check("GET", name, &[], &stored[0])
+            .check("GET", of_support, &[], &stored[1]);
+        if lists.all.is_empty() {
             script.step_on("DEL", &[name, version], &[]);
         } else {
             script
                 .step("SET", name, &[&text])
                 .step("SET", version, &[&unique_token()?]);
         }
+        match lists.of_support.as_slice() {
+            [] => script.step("DEL", of_support, &[]),
+            blocks => script.step(
+                "SET",
+                of_support,
+                &[&Block::list_to_stored(blocks).to_string()],
+            ),
+        };
         if link.ask(script.even_if_full().command())? {
             return Ok(());
         }

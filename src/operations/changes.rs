@@ -1,21 +1,21 @@
 //! Caps and grants to set in a record, or to take out of it.
 
 use std::mem::discriminant;
-use std::rc::Rc;
 use std::str::FromStr;
 
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use tollgate_core::limit::{MAX_AMOUNT, Millis};
 use tollgate_core::policy::{
-    Amounts, Attribute, Currency, FieldPath, Figure, Limit, Overrides, Policy, Setting, Temporary,
+    Amounts, Attribute, Currency, FieldPath, Figure, Overrides, Policy, Setting, Temporary, Unit,
     limit_and_value,
 };
 
-use crate::fault::invalid;
+use crate::fault::{forbidden, invalid};
 use crate::input::unknown_limit;
 use crate::needless::without_effect;
 use crate::spelling::composed;
+use crate::{own_caps, support};
 
 /// The error for an end that is given with a removal.
 pub const REMOVAL_IS_AT_ONCE: &str = "a removal is at once and for good, so it cannot have an end";
@@ -32,8 +32,22 @@ pub struct Amount {
 pub struct Changes {
     pub caps: Vec<(String, Amount)>,
     pub grants: Vec<(String, Amount)>,
+    /// The tenant's own caps, which it can lift.
+    pub own_caps: Vec<(String, Amount)>,
     /// If they are to expire.
     pub until: Option<Millis>,
+    /// The editor sets this from its actor's role.
+    #[serde(skip)]
+    pub author: Author,
+}
+
+/// Whose changes they are.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Author {
+    #[default]
+    Admin,
+    Support,
+    Tenant,
 }
 
 /// The key or the tenant whose record is changed.
@@ -68,10 +82,29 @@ impl FromStr for Amount {
     }
 }
 
+impl Amount {
+    /// Whether it removes the cap or the grant.
+    pub fn is_none(&self) -> bool {
+        self.figure.is_none()
+    }
+
+    /// A number, or null.
+    pub(crate) fn json(&self) -> serde_json::Value {
+        self.figure.map(Figure::json).into()
+    }
+
+    /// Its figure if it has one, or why that cannot be in this unit.
+    pub(crate) fn figure_in(&self, unit: Unit) -> Result<Option<Figure>, String> {
+        let currency = self.currency.as_deref().and_then(Currency::parse);
+        let misfit = self.figure.and_then(|it| it.misfit(currency, unit));
+        misfit.map_or(Ok(self.figure), Err)
+    }
+}
+
 impl Changes {
     /// Whether it sets and removes nothing.
     pub fn is_empty(&self) -> bool {
-        self.caps.is_empty() && self.grants.is_empty()
+        self.caps.is_empty() && self.grants.is_empty() && self.own_caps.is_empty()
     }
 
     /// Applies the changes, unless one would not do what it says. What has expired by `now` is dropped.
@@ -85,6 +118,8 @@ impl Changes {
         overrides
             .temporary
             .retain(|temporary| now < temporary.until);
+        let (mut own, mut of_support) =
+            (own_caps::take_out(overrides), support::take_out(overrides));
         // Under the stored name they hold on proxies that do not know of a renaming yet.
         *overrides = renamed(policy, overrides, |name| {
             policy
@@ -92,28 +127,108 @@ impl Changes {
                 .map_or(name, |limit| &limit.stored_name)
                 .into()
         });
+        match self.author {
+            Author::Support => {
+                self.apply_as_support(policy, owner, (overrides, &mut of_support), now)?
+            }
+            _ => {
+                self.apply_caps_and_grants(policy, owner, overrides, now)?;
+                // A grant that an admin has repeated is the admin's.
+                of_support.retain(|grant| !self.sets(policy, grant));
+            }
+        }
+        ensure!(
+            self.until.is_none() || self.own_caps.is_empty(),
+            invalid(
+                "until",
+                "a tenant's own caps do not expire, so set them apart"
+            )
+        );
+        for cap in &self.own_caps {
+            own_caps::change(policy, (owner, &overrides.at(now).0), &mut own, cap)?;
+        }
+        support::put_in(overrides, &of_support);
+        own_caps::put_in(overrides, &own);
+        Ok(())
+    }
+
+    /// Applies grants that leave every admin's as it is, and adds them to `of_support`.
+    fn apply_as_support(
+        &self,
+        policy: &Policy,
+        owner: &Owner,
+        (overrides, of_support): (&mut Overrides, &mut Vec<Temporary>),
+        now: Millis,
+    ) -> Result<()> {
+        let mut rest = Self {
+            until: self.until,
+            ..Self::default()
+        };
+        for (given, amount) in &self.grants {
+            let name = stored_name(policy, given);
+            let is_its =
+                |it: &Temporary| of_support.contains(it) && limit_of(&it.setting) == Some(&name);
+            if amount.is_none() && self.until.is_none() && overrides.temporary.iter().any(is_its) {
+                overrides.temporary.retain(|it| !is_its(it));
+                continue;
+            }
+            if amount.is_none() {
+                // Lifting a grant for one value leaves the one for the whole limit alone.
+                let mut same_name = overrides.clone();
+                same_name.grants.retain(|it, _| *it == name);
+                same_name
+                    .temporary
+                    .retain(|it| limit_of(&it.setting) == Some(&name));
+                support::check_no_admin_s_grant((&same_name, of_support), &name, now)?;
+            } else {
+                let limit = policy.limit(limit_and_value(given).0);
+                let refusal = limit.and_then(|it| support::why_no_grant(policy, it, owner.plan));
+                refusal.map_or(Ok(()), |cause| Err(forbidden(cause)))?;
+                support::check_no_admin_s_grant((overrides, of_support), &name, now)?;
+            }
+            rest.grants.push((given.clone(), amount.clone()));
+        }
+        rest.apply_caps_and_grants(policy, owner, overrides, now)?;
+        of_support.retain(|it| !rest.sets(policy, it));
+        let added = overrides
+            .temporary
+            .iter()
+            .filter(|it| rest.sets(policy, it));
+        of_support.extend(added.cloned());
+        Ok(())
+    }
+
+    /// Whether this is one of the temporary grants that it sets.
+    fn sets(&self, policy: &Policy, temporary: &Temporary) -> bool {
+        let is_it = |(name, amount): &(String, Amount)| {
+            let setting = amount
+                .figure
+                .map(|it| Setting::Grant(stored_name(policy, name), it));
+            setting.as_ref() == Some(&temporary.setting)
+        };
+        self.until == Some(temporary.until) && self.grants.iter().any(is_it)
+    }
+
+    fn apply_caps_and_grants(
+        &self,
+        policy: &Policy,
+        owner: &Owner,
+        overrides: &mut Overrides,
+        now: Millis,
+    ) -> Result<()> {
         let mut changed = Vec::new();
         for (field, changes) in [("grants", &self.grants), ("caps", &self.caps)] {
-            for (
-                limit,
-                Amount {
-                    figure: amount,
-                    currency,
-                },
-            ) in changes
-            {
+            for (limit, given) in changes {
+                let amount = &given.figure;
                 let place = format!("{field}.{limit}");
                 let shown = composed(limit);
-                let (name, value) = limit_and_value(&shown);
+                let name = limit_and_value(&shown).0;
                 let known = policy.limit(name);
-                let currency = currency.as_deref().and_then(Currency::parse);
-                let misfit =
-                    |(figure, limit): (Figure, &Rc<Limit>)| figure.misfit(currency, limit.unit);
-                if let Some(cause) = amount.zip(known).and_then(misfit) {
+                if let Some(Err(cause)) = known.map(|limit| given.figure_in(limit.unit)) {
                     return Err(invalid(&place, format!("{place}: {cause}")));
                 }
                 changed.push(FieldPath::default().field(field).field(&shown));
-                let limit = &joined(known.map_or(name, |known| &known.stored_name), value);
+                let limit = &stored_name(policy, limit);
                 let setting = if field == "caps" {
                     Setting::Cap
                 } else {
@@ -171,6 +286,13 @@ pub fn remove_temporary(overrides: &mut Overrides, new: &Setting, until: Option<
     overrides.temporary.extract_if(.., is_replaced).count() > 0
 }
 
+/// The name that a record has for a cap or a grant.
+fn stored_name(policy: &Policy, given: &str) -> String {
+    let given = composed(given);
+    let (name, value) = limit_and_value(&given);
+    joined(policy.limit(name).map_or(name, |it| &it.stored_name), value)
+}
+
 /// The name of a cap or a grant for a whole limit, or for one value.
 fn joined(limit: &str, value: Option<&str>) -> String {
     value.map_or(limit.into(), |value| format!("{limit}:{value}"))
@@ -183,9 +305,14 @@ fn limit_of(setting: &Setting) -> Option<&str> {
     }
 }
 
-/// With each limit under the name that it has now.
+/// The operator's settings in a record, with each limit under the name that it has now.
 pub fn as_shown(policy: &Policy, overrides: &Overrides) -> Overrides {
-    renamed(policy, overrides, |name| policy.current_name(name).into())
+    let mut of_operator = overrides.clone();
+    own_caps::take_out(&mut of_operator);
+    support::take_out(&mut of_operator);
+    renamed(policy, &of_operator, |name| {
+        policy.current_name(name).into()
+    })
 }
 
 fn renamed(policy: &Policy, overrides: &Overrides, new_name: impl Fn(&str) -> String) -> Overrides {
@@ -213,12 +340,23 @@ fn renamed(policy: &Policy, overrides: &Overrides, new_name: impl Fn(&str) -> St
     renamed
 }
 
-/// The temporary settings that are in force, for JSON.
-pub fn temporary_in_force(overrides: &Overrides, now: Millis) -> Vec<serde_json::Value> {
-    overrides
-        .temporary
-        .iter()
-        .filter(|temporary| now < temporary.until)
-        .map(Temporary::to_stored)
+/// A record's temporary settings that are in force, for JSON. Support's grants say so.
+pub fn temporary_in_force(
+    policy: &Policy,
+    overrides: &Overrides,
+    now: Millis,
+) -> Vec<serde_json::Value> {
+    let of_support = support::grants_in(policy, overrides);
+    let as_json = |temporary: &Temporary| {
+        let mut json = temporary.to_stored();
+        if of_support.contains(temporary) {
+            json["by"] = "support".into();
+        }
+        json
+    };
+    let all = as_shown(policy, overrides).temporary;
+    all.iter()
+        .filter(|it| now < it.until)
+        .map(as_json)
         .collect()
 }

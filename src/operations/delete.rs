@@ -18,6 +18,7 @@ use crate::history_index::HistoryIndex;
 use crate::progress::progress;
 use crate::records::RedisDirectory;
 use crate::redis_link::command;
+use crate::sessions::PortalSessions;
 use crate::{blocks, wait_for_replicas};
 
 /// A longer `cache` than this is not waited for.
@@ -30,10 +31,10 @@ const SECRETS_AT_ONCE: usize = 200;
 /// A deletion whose records are gone.
 #[must_use = "the counters and the blocks stay until `finish_deletion`"]
 pub struct Deletion {
-    /// How long to wait before [`RedisDirectory::finish_deletion`].
+    /// How long to wait before [`crate::editor::Editor::finish_deletion`].
     pub wait: Duration,
-    tenant: String,
-    key: Option<String>,
+    pub(crate) tenant: String,
+    pub(crate) key: Option<String>,
     records: u64,
     /// The tenant was in the set of tenants, though perhaps with no record.
     was_listed: bool,
@@ -50,7 +51,7 @@ pub struct Deleted {
 
 impl RedisDirectory<'_> {
     /// Deletes the records of a key's secrets.
-    pub fn delete_key(&mut self, tenant: &str, id: &str) -> Result<Deletion> {
+    pub(crate) fn delete_key(&mut self, tenant: &str, id: &str) -> Result<Deletion> {
         let (tenant, id) = self.spelling_of_key(tenant, id)?;
         self.index_every_secret_of(&tenant, &id)?;
         let records = self.until_committed(|directory| {
@@ -69,6 +70,7 @@ impl RedisDirectory<'_> {
         if !self.has_tenant(&tenant)? {
             // If this is refused, someone has given the tenant something meanwhile.
             self.commit(self.change(&tenant).end_tenant(Some("")))?;
+            PortalSessions::of(self.policy, &tenant).end_all(self.link)?;
         }
         Ok(Deletion {
             wait: self.time_to_forget(records),
@@ -80,13 +82,16 @@ impl RedisDirectory<'_> {
     }
 
     /// Deletes the records of a tenant's secrets, and then its own, so that no key outlives the tenant's caps.
-    pub fn delete_tenant(&mut self, tenant: &str) -> Result<Deletion> {
+    pub(crate) fn delete_tenant(&mut self, tenant: &str) -> Result<Deletion> {
         let (tenant, policy) = (self.spelling_of_tenant(tenant)?, &self.policy.name);
         self.list_evicted_secrets(&tenant)?;
         let was_listed = self.link.ask(command(
             "SISMEMBER",
             (keyspace::tenant_index(policy), &tenant),
         ))?;
+        // Both before and after, so that no session sees a tenant that is made again under this name.
+        let sessions = PortalSessions::of(self.policy, &tenant);
+        sessions.end_all(self.link)?;
         let (mut records, mut is_gone, bar) = (0, false, progress("deleting", None));
         while !is_gone {
             let deleted;
@@ -95,6 +100,7 @@ impl RedisDirectory<'_> {
             records += deleted;
             bar.inc(deleted);
         }
+        sessions.end_all(self.link)?;
         Ok(Deletion {
             wait: self.time_to_forget(records),
             tenant,
@@ -105,7 +111,7 @@ impl RedisDirectory<'_> {
     }
 
     /// Deletes the counters and the blocks, and with `purge` the history and the credit.
-    pub fn finish_deletion(&mut self, deletion: &Deletion, purge: bool) -> Result<Deleted> {
+    pub(crate) fn finish_deletion(&mut self, deletion: &Deletion, purge: bool) -> Result<Deleted> {
         let (tenant, key) = (&deletion.tenant, deletion.key.as_deref());
         let deleted = Deleted {
             records: deletion.records,

@@ -1,5 +1,6 @@
 //! Whether what an operation has written will stay written.
 
+use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -21,6 +22,18 @@ struct Replication {
     /// How far each replica has confirmed.
     offsets: Vec<u64>,
 }
+
+/// The primary has a change, but its replicas have not confirmed it.
+#[derive(Debug)]
+pub struct Unconfirmed(String);
+
+impl fmt::Display for Unconfirmed {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Unconfirmed {}
 
 /// Fails unless every replica has all that was written so far. A failover could undo it otherwise.
 pub fn wait_for_replicas(link: &mut Link) -> Result<()> {
@@ -70,8 +83,10 @@ fn wait_for_all(
         }
         ensure!(
             started.elapsed() < REPLICAS_TIMEOUT,
-            "the primary has the change, but only {confirmed} of its {expected} replicas confirmed it, \
-             so a failover could undo it; try again once they are in step"
+            Unconfirmed(format!(
+                "the primary has the change, but only {confirmed} of its {expected} replicas confirmed it, \
+                 so a failover could undo it; try again once they are in step"
+            ))
         );
         std::thread::sleep(POLL);
     }

@@ -42,6 +42,8 @@ pub enum Kind {
     Missing,
     /// The input is at odds with the policy, or with what is stored.
     Conflict,
+    /// Whoever asks may not do this.
+    Forbidden,
 }
 
 /// This field of the input is wrong.
@@ -57,6 +59,11 @@ pub fn missing(cause: impl Display) -> Error {
 /// The input is at odds with the policy, or with what is stored.
 pub fn conflict(cause: impl Display) -> Error {
     fault(Kind::Conflict, cause)
+}
+
+/// Whoever asks may not do this.
+pub fn forbidden(cause: impl Display) -> Error {
+    fault(Kind::Forbidden, cause)
 }
 
 /// The directory does not know this tenant.

@@ -14,7 +14,7 @@ use crate::page::{Page, PageRequest};
 use crate::records::{KeyState, List, RedisDirectory, StoredKey, validate_key};
 use crate::sorter::Sorter;
 use crate::terms::{Terms, allowed_values};
-use crate::{Decimal, ensure_no_eviction, wait_for_replicas};
+use crate::{Decimal, ensure_no_eviction, own_caps, wait_for_replicas};
 
 /// One secret of a key.
 #[derive(Serialize, utoipa::ToSchema)]
@@ -24,6 +24,13 @@ pub struct Key {
     sha256: String,
     revoked: bool,
     caps: BTreeMap<String, Decimal>,
+    /// The caps that the tenant has set for itself. The lower of two for one limit holds.
+    #[serde(
+        rename = "ownCaps",
+        skip_serializing_if = "BTreeMap::is_empty",
+        default
+    )]
+    own_caps: BTreeMap<String, Decimal>,
     grants: BTreeMap<String, Decimal>,
     /// Unix time.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -48,9 +55,10 @@ impl Key {
             sha256: sha256.clone(),
             revoked: record.revoked,
             caps: Decimal::by_limit(&overrides.caps),
+            own_caps: Decimal::by_limit(&own_caps::of(policy, &record.overrides)),
             grants: Decimal::by_limit(&overrides.grants),
             expires: record.expires.map(|expires| expires / SECOND),
-            temporary: temporary_in_force(&overrides, now),
+            temporary: temporary_in_force(policy, &record.overrides, now),
             allow: allowed_values(record.allow.as_deref()),
             attributes: record.attributes.clone(),
         }
@@ -101,7 +109,7 @@ impl RedisDirectory<'_> {
     }
 
     /// Changes the caps, the grants and the terms of all a key's secrets.
-    pub fn adjust_key(
+    pub(crate) fn adjust_key(
         &mut self,
         tenant: &str,
         id: &str,
@@ -137,7 +145,7 @@ impl RedisDirectory<'_> {
     }
 
     /// Revokes all secrets of a key.
-    pub fn revoke_key(&mut self, tenant: &str, id: &str) -> Result<Vec<StoredKey>> {
+    pub(crate) fn revoke_key(&mut self, tenant: &str, id: &str) -> Result<Vec<StoredKey>> {
         let (tenant, id) = self.spelling_of_key(tenant, id)?;
         self.index_every_secret_of(&tenant, &id)?;
         self.edit_key(&tenant, &id, |record| {
@@ -147,7 +155,7 @@ impl RedisDirectory<'_> {
     }
 
     /// Revokes one secret, and leaves its key's others alone.
-    pub fn revoke_secret(&mut self, secret: &Digest) -> Result<Vec<StoredKey>> {
+    pub(crate) fn revoke_secret(&mut self, secret: &Digest) -> Result<Vec<StoredKey>> {
         let revoked = self.until_committed(|directory| {
             let key = directory.key(secret)?;
             let mut key = key.ok_or_else(|| missing("the directory has no such secret"))?;

@@ -6,7 +6,9 @@ use anyhow::Result;
 use tollgate_core::keyspace;
 use tollgate_core::policy::{KeyRecord, Policy, TenantRecord, limit_and_value};
 
+use crate::changes::as_shown;
 use crate::counter_name::CounterName;
+use crate::own_caps;
 use crate::redis_link::{Link, command};
 
 /// More limits than this are not told apart.
@@ -84,7 +86,10 @@ pub fn find(policy: &Policy, link: &mut Link) -> Result<BTreeMap<String, BTreeSe
                 } else {
                     TenantRecord::from_stored(&record).map(|tenant| tenant.overrides)
                 };
-                let overrides = overrides.unwrap_or_default().at(now).0;
+                let overrides = overrides.unwrap_or_default();
+                let own = own_caps::of(policy, &overrides);
+                let mut overrides = as_shown(policy, &overrides).at(now).0;
+                overrides.caps.extend(own);
                 for (kind, amounts) in [
                     (Stored::Caps, overrides.caps),
                     (Stored::Grants, overrides.grants),

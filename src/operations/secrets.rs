@@ -8,7 +8,7 @@ use tollgate_core::policy::{Digest, KeyRecord, Policy};
 
 use crate::fault::{Blame, Remedy, conflict, invalid};
 use crate::keys::Key;
-use crate::records::{KeyState, RedisDirectory, StoredKey, leading_secret, validate_key};
+use crate::records::{Change, KeyState, RedisDirectory, StoredKey, leading_secret, validate_key};
 use crate::tenants::check_tenant_name;
 use crate::terms::Terms;
 use crate::{ensure_no_eviction, wait_for_replicas};
@@ -64,7 +64,7 @@ impl Consent {
 }
 
 impl Minted {
-    fn new(record: KeyRecord) -> Result<Self> {
+    pub(crate) fn new(record: KeyRecord) -> Result<Self> {
         let mut random = [0; RANDOM_BYTES];
         getrandom::getrandom(&mut random).map_err(anyhow::Error::msg)?;
         let secret = [PREFIX, &hex::encode(random)].concat();
@@ -97,7 +97,7 @@ impl Minted {
 impl RedisDirectory<'_> {
     /// Adds or changes one secret. Without `expires` it ends when the key's longest-lived secret does.
     /// The `terms` are for all of the key's secrets. Returns those that were written, this one first.
-    pub fn put_secret(
+    pub(crate) fn put_secret(
         &mut self,
         (tenant, id): (&str, &str),
         secret: Digest,
@@ -169,7 +169,7 @@ impl RedisDirectory<'_> {
     }
 
     /// Makes a key that does not exist yet.
-    pub fn create_key(
+    pub(crate) fn create_key(
         &mut self,
         tenant: &str,
         id: &str,
@@ -197,25 +197,37 @@ impl RedisDirectory<'_> {
                     "tenant `{tenant}` has a key with that id; rotate it to get a new secret"
                 ))
             );
-            directory.commit_minted(&key, Minted::new(record.clone())?)
+            directory.commit_minted(directory.change(tenant), &key, Minted::new(record.clone())?)
         })
     }
 
     /// Gives a key a new secret, and ends its others after `grace`. The new one lasts until `expires`,
     /// or else as long as the longest-lived of those would have.
-    pub fn rotate_key(
+    pub(crate) fn rotate_key(
         &mut self,
         (tenant, id): (&str, &str),
         grace: Millis,
         expires: Option<Millis>,
         restore: bool,
     ) -> Result<Minted> {
+        let (now, (tenant, id)) = (self.now, &self.spelling_of_key(tenant, id)?);
+        self.rotate_to((tenant, id), grace, |secrets| {
+            successor(secrets, expires, restore, now)
+        })
+    }
+
+    /// Rotates a key, spelt as the directory has it, to the record that `next` makes of its secrets.
+    pub(crate) fn rotate_to(
+        &mut self,
+        (tenant, id): (&str, &str),
+        grace: Millis,
+        next: impl Fn(&[StoredKey]) -> Result<KeyRecord>,
+    ) -> Result<Minted> {
         ensure_no_eviction(self.link, "nothing was written")?;
-        let (tenant, id) = &self.spelling_of_key(tenant, id)?;
         self.index_every_secret_of(tenant, id)?;
         self.until_committed(|directory| {
             let (key, now) = (directory.known_key(tenant, id)?, directory.now);
-            let mut minted = match successor(&key.secrets, expires, restore, now) {
+            let mut minted = match next(&key.secrets) {
                 Ok(record) => Minted::new(record)?,
                 Err(fault) => return directory.refuse(&key, fault),
             };
@@ -230,13 +242,17 @@ impl RedisDirectory<'_> {
                 older.record.expires = Some(older.record.expires.map_or(end, |own| own.min(end)));
                 minted.keys.push(older);
             }
-            directory.commit_minted(&key, minted)
+            directory.commit_minted(directory.change(tenant), &key, minted)
         })
     }
 
     /// Writes a new secret and the records that change with it. Gives `None` if the key has changed meanwhile.
-    fn commit_minted(&mut self, key: &KeyState, minted: Minted) -> Result<Option<Minted>> {
-        let mut change = self.change(&key.tenant);
+    pub(crate) fn commit_minted(
+        &mut self,
+        mut change: Change,
+        key: &KeyState,
+        minted: Minted,
+    ) -> Result<Option<Minted>> {
         change.rely_on(key);
         for secret in &minted.keys {
             change.write(secret);
@@ -285,7 +301,7 @@ impl RedisDirectory<'_> {
 }
 
 /// The record of the secret that a rotation adds to these.
-fn successor(
+pub(crate) fn successor(
     secrets: &[StoredKey],
     expires: Option<Millis>,
     restore: bool,

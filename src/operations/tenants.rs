@@ -12,14 +12,14 @@ use tollgate_core::policy::{
 };
 
 use crate::changes::{
-    Changes, Owner, REMOVAL_IS_AT_ONCE, as_shown, remove_temporary, temporary_in_force,
+    Author, Changes, Owner, REMOVAL_IS_AT_ONCE, as_shown, remove_temporary, temporary_in_force,
 };
-use crate::fault::{Blame, invalid};
+use crate::fault::{Blame, invalid, no_such_tenant};
 use crate::input::check_tenant;
 use crate::page::{Page, PageRequest};
 use crate::records::{RedisDirectory, validate_key};
 use crate::terms::{AttributeChanges, set_attributes};
-use crate::{Decimal, ensure_no_eviction, wait_for_replicas};
+use crate::{Decimal, ensure_no_eviction, own_caps, wait_for_replicas};
 
 /// A tenant with its plan, caps and grants.
 #[derive(Serialize, utoipa::ToSchema)]
@@ -28,6 +28,9 @@ pub struct Tenant {
     tenant: String,
     plan: Option<String>,
     caps: BTreeMap<String, Decimal>,
+    /// The caps that the tenant has set for itself. The lower of two for one limit holds.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty", default)]
+    own_caps: BTreeMap<String, Decimal>,
     grants: BTreeMap<String, Decimal>,
     #[serde(skip_serializing_if = "Option::is_none")]
     billing_day: Option<u8>,
@@ -42,7 +45,7 @@ pub struct Tenant {
 }
 
 /// What to change in a tenant's record. What is `None` stays.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct TenantChanges {
     /// A plan's name, or `none`.
     pub plan: Option<String>,
@@ -61,16 +64,25 @@ impl Tenant {
             tenant: tenant.clone(),
             plan: record.plan.clone(),
             caps: Decimal::by_limit(&overrides.caps),
+            own_caps: Decimal::by_limit(&own_caps::of(policy, &record.overrides)),
             grants: Decimal::by_limit(&overrides.grants),
             billing_day: record.billing_day,
             discount: record.discount.text(),
             attributes: record.attributes.clone(),
-            temporary: temporary_in_force(&overrides, now),
+            temporary: temporary_in_force(policy, &record.overrides, now),
         }
     }
 }
 
 impl TenantChanges {
+    /// Whether it changes nothing but caps and grants.
+    pub(crate) fn has_only_amounts(&self) -> bool {
+        self.plan.is_none()
+            && self.billing_day.is_none()
+            && self.discount.is_none()
+            && self.attributes.is_empty()
+    }
+
     fn apply(&self, policy: &Policy, record: &mut TenantRecord, now: Millis) -> Result<()> {
         let until = self.amounts.until;
         if let Some(plan) = &self.plan {
@@ -114,7 +126,7 @@ impl TenantChanges {
 
 impl RedisDirectory<'_> {
     /// Adds a tenant or changes it, and returns its name as it is spelt, with its record.
-    pub fn put_tenant(
+    pub(crate) fn put_tenant(
         &mut self,
         tenant: &str,
         changes: &TenantChanges,
@@ -133,6 +145,15 @@ impl RedisDirectory<'_> {
         let record = self.until_committed(|directory| {
             let (record, stored) = directory.tenant(&tenant)?;
             let (mut record, mut change) = (record.unwrap_or_default(), directory.change(&tenant));
+            // Only an admin makes a tenant, so no other's change may bring back one that is being deleted.
+            if stored.is_empty()
+                && changes.amounts.author != Author::Admin
+                && policy.attributes.checks_keys()
+            {
+                let key = directory.keys_from(&tenant, "", 1)?.pop();
+                let key = key.ok_or_else(|| no_such_tenant(&tenant))?;
+                change.rely_on_secret(&key.sha256, Some(&key.stored), &key.record.id);
+            }
             changes.apply(policy, &mut record, now)?;
             change.write_tenant(str::from_utf8(&stored)?, record.to_stored().to_string());
             Ok(directory.commit(&change)?.then_some(record))

@@ -8,7 +8,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::{Body, Bytes, to_bytes};
+use axum::extract::ConnectInfo;
+use axum::http::{Request, StatusCode};
 use axum::serve::Listener;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
@@ -18,11 +22,16 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-/// Half the usual limit of open files, which leaves the rest for Redis.
-const MAX_CONNECTIONS: usize = 512;
+use crate::problem::Problem;
+
+/// Half the usual limit of open files, which leaves the rest for the portal and Redis.
+pub const MOST_OF_ADMINS: usize = 512;
+pub const MOST_OF_PORTAL: usize = 256;
 /// How many more wait in the kernel.
 const BACKLOG: u32 = 1024;
 const MAX_HEAD_BYTES: usize = 64 << 10;
+const MAX_BODY_BYTES: usize = 64 << 10;
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a new connection has to send its first request's headers.
 const FIRST_CALL: Duration = Duration::from_secs(5);
 /// How long it has to read an answer and send the next. Load balancers reuse a connection for a minute.
@@ -42,19 +51,29 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 /// Serves until `stopping` changes, and then until the calls under way have been answered.
-pub async fn serve(mut listener: TcpListener, routes: Router, stopping: watch::Receiver<()>) {
+pub async fn serve(
+    mut listener: TcpListener,
+    most: usize,
+    routes: Router,
+    stopping: watch::Receiver<()>,
+) {
     let (mut connections, room_wanted) = (JoinSet::new(), Arc::new(Notify::new()));
     let accept_all = async {
         loop {
-            let (stream, _) = Listener::accept(&mut listener).await;
+            let (stream, client) = Listener::accept(&mut listener).await;
             while connections.try_join_next().is_some() {}
-            if connections.len() >= MAX_CONNECTIONS {
+            if connections.len() >= most {
                 // This wakes the one that has been idle the longest.
                 room_wanted.notify_one();
                 connections.join_next().await;
             }
             let (routes, room_wanted) = (routes.clone(), room_wanted.clone());
-            connections.spawn(serve_one(stream, routes, room_wanted, stopping.clone()));
+            connections.spawn(serve_one(
+                (stream, client),
+                routes,
+                room_wanted,
+                stopping.clone(),
+            ));
         }
     };
     let mut stop = stopping.clone();
@@ -66,14 +85,28 @@ pub async fn serve(mut listener: TcpListener, routes: Router, stopping: watch::R
     while connections.join_next().await.is_some() {}
 }
 
+/// A request's whole body, unless that is too large or too slow.
+pub async fn read_body(body: Body) -> Result<Bytes, Problem> {
+    timeout(BODY_TIMEOUT, to_bytes(body, MAX_BODY_BYTES))
+        .await
+        .map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not come in time"))?
+        .map_err(|_| {
+            Problem::new(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                "the body is over 64 KiB, or is cut short",
+            )
+        })
+}
+
 async fn serve_one(
-    stream: TcpStream,
+    (stream, client): (TcpStream, SocketAddr),
     routes: Router,
     room_wanted: Arc<Notify>,
     mut stopping: watch::Receiver<()>,
 ) {
     let (routes, is_busy) = (TowerToHyperService::new(routes), watch::Sender::new(false));
-    let answer = service_fn(|request| async {
+    let answer = service_fn(|mut request: Request<Incoming>| async {
+        request.extensions_mut().insert(ConnectInfo(client));
         is_busy.send_replace(true);
         let response = routes.call(request).await?;
         is_busy.send_replace(false);

@@ -1,34 +1,30 @@
-//! `tollgate serve`: the operations over HTTP, for the operator's own backend.
+//! `tollgate serve`: the admin API, the console and the portal, and the webhooks.
 
-mod billing;
-mod blocks;
+mod access;
+mod api;
 mod connections;
-mod declared;
-mod deletion;
-mod gate;
-mod input;
-mod keys;
+mod pages;
 mod problem;
 mod pulse;
 mod source;
 mod store;
-mod tenants;
 mod webhook;
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use axum::routing::get;
-use axum::{Json, Router, middleware};
+use axum::Router;
+pub use axum::http::HeaderName;
+use tokio::net::TcpListener;
+use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{oneshot, watch};
 use tollgate_operations::redis_link::RedisOptions;
-use utoipa::OpenApi;
-use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa_axum::router::OpenApiRouter;
 
-use gate::Token;
+pub use access::PortalSettings;
+use access::{Portal, Site, Tokens};
+pub use pages::look::{Brand, Color};
 pub use source::CurrentPolicy;
 use source::Source;
 use store::Store;
@@ -40,23 +36,21 @@ const LONGEST_GOODBYE: Duration = Duration::from_secs(25);
 /// What to serve, and where.
 pub struct Settings {
     pub listen: SocketAddr,
+    /// The console's.
+    pub brand: Brand,
+    /// The header in which single sign-on names the person.
+    pub user_header: Option<HeaderName>,
+    pub portal: Option<PortalSettings>,
     /// The address that notices are posted to.
     pub webhook: Option<String>,
     pub policy: CurrentPolicy,
     pub redis: RedisOptions,
 }
 
-#[derive(OpenApi)]
-#[openapi(
-    info(title = "Tollgate", description = "Manages one policy's tenants, keys, blocks and credit."),
-    components(schemas(problem::Problem)),
-    security(("token" = []))
-)]
-struct Api;
-
 /// Serves until SIGTERM or SIGINT.
 pub fn run(settings: Settings) -> Result<()> {
-    let token = Token::from_environment()?;
+    let tokens = Tokens::from_environment()?;
+    let portal = (settings.portal.as_ref().map(|it| Portal::new(&it.url))).transpose()?;
     let webhook = settings.webhook.as_deref().map(Webhook::new).transpose()?;
     // A wrong address or password is told now, and not at the first call.
     settings.redis.connect()?;
@@ -64,52 +58,43 @@ pub fn run(settings: Settings) -> Result<()> {
         policy: settings.policy,
         redis: settings.redis,
     };
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    runtime.block_on(serve(settings.listen, source, token, webhook))
-}
-
-fn routes(store: Store, token: Token) -> Router {
-    let (router, mut document) = OpenApiRouter::with_openapi(Api::openapi())
-        .merge(tenants::routes())
-        .merge(keys::routes())
-        .merge(blocks::routes())
-        .merge(billing::routes())
-        .split_for_parts();
-    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    document
-        .components
-        .get_or_insert_default()
-        .add_security_scheme("token", bearer);
-    let document = serde_json::json!(document);
-    router
-        .route_layer(middleware::from_fn_with_state(
-            Arc::new(document.clone()),
-            declared::check,
-        ))
-        .route("/openapi.json", get(Json(document)))
-        .layer(middleware::from_fn_with_state(token, gate::guard))
-        .with_state(store)
+    let site = Site {
+        store: Store::start(&source),
+        brand: settings.brand,
+        portal: portal.clone(),
+        most_keys: 0,
+    };
+    let routes = access::admin_routes(site, tokens, settings.user_header, pages::console_routes());
+    let portal = settings.portal.zip(portal).and_then(|(settings, portal)| {
+        let address = settings.listen?;
+        let site = Site {
+            store: Store::start_for_portal(&source),
+            brand: settings.brand,
+            portal: None,
+            most_keys: settings.most_keys,
+        };
+        Some((address, access::portal_routes(site, portal)))
+    });
+    new_runtime()?.block_on(serve((settings.listen, routes), portal, source, webhook))
 }
 
 async fn serve(
-    address: SocketAddr,
+    (address, routes): (SocketAddr, Router),
+    portal: Option<(SocketAddr, Router)>,
     source: Source,
-    token: Token,
     webhook: Option<Webhook>,
 ) -> Result<()> {
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
     );
-    let listener =
-        connections::listen(address).with_context(|| format!("cannot listen on {address}"))?;
+    let (stop, stopping) = watch::channel(());
+    let portal = (portal.map(|portal| start_portal(portal, stopping.clone()))).transpose()?;
+    let listener = listen(address)?;
     log::info!("Listening on http://{}", listener.local_addr()?);
-    let routes = routes(Store::start(&source), token);
     let delivery = webhook.map(|webhook| webhook.start(source));
-    let (stop, stopping) = tokio::sync::watch::channel(());
-    let server = tokio::spawn(connections::serve(listener, routes, stopping));
+    let most = connections::MOST_OF_ADMINS;
+    let server = tokio::spawn(connections::serve(listener, most, routes, stopping));
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
@@ -119,6 +104,9 @@ async fn serve(
         if let Some(delivery) = delivery {
             delivery.stop().await;
         }
+        if let Some(portal) = portal {
+            let _ = portal.await;
+        }
         server.await
     };
     match tokio::time::timeout(LONGEST_GOODBYE, goodbye).await {
@@ -126,4 +114,33 @@ async fn serve(
         Err(_) => log::warn!("some calls had not ended, and were cut off"),
     }
     Ok(())
+}
+
+/// Serves the portal on a thread of its own, so that a flood there delays no call of the operator's.
+/// What it returns ends when the portal has stopped.
+fn start_portal(
+    (address, routes): (SocketAddr, Router),
+    stopping: watch::Receiver<()>,
+) -> Result<oneshot::Receiver<()>> {
+    let listener = listen(address)?.into_std()?;
+    log::info!("The portal listens on http://{}", listener.local_addr()?);
+    let ((done, stopped), runtime) = (oneshot::channel(), new_runtime()?);
+    std::thread::spawn(move || {
+        runtime.block_on(async {
+            let listener = TcpListener::from_std(listener).expect("it was a runtime's before");
+            connections::serve(listener, connections::MOST_OF_PORTAL, routes, stopping).await;
+        });
+        done.send(())
+    });
+    Ok(stopped)
+}
+
+fn listen(address: SocketAddr) -> Result<TcpListener> {
+    connections::listen(address).with_context(|| format!("cannot listen on {address}"))
+}
+
+fn new_runtime() -> std::io::Result<Runtime> {
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
 }

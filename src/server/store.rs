@@ -16,6 +16,9 @@ use crate::source::{Connection, Source};
 const THREADS: usize = 16;
 const READING_THREADS: usize = 8;
 const MAX_WAITING: usize = 1024;
+/// The portal has this many threads of its own for changes, and as many for reading.
+const PORTAL_THREADS: usize = 4;
+const MAX_WAITING_OF_PORTAL: usize = 64;
 
 type Job = Box<dyn FnOnce(&mut Connection) + Send>;
 
@@ -25,15 +28,27 @@ pub struct Store {
     jobs: SyncSender<Job>,
     reads: SyncSender<Job>,
     pulse: Pulse,
+    is_of_portal: bool,
 }
 
 impl Store {
     /// Starts the threads.
     pub fn start(source: &Source) -> Self {
         Self {
-            jobs: start_threads(THREADS, source),
-            reads: start_threads(READING_THREADS, source),
+            jobs: start_threads(THREADS, MAX_WAITING, source),
+            reads: start_threads(READING_THREADS, MAX_WAITING, source),
             pulse: Pulse::start(source.clone()),
+            is_of_portal: false,
+        }
+    }
+
+    /// Starts the portal's own few threads, so that no flood there holds up the operator or loads Redis.
+    pub fn start_for_portal(source: &Source) -> Self {
+        Self {
+            jobs: start_threads(PORTAL_THREADS, MAX_WAITING_OF_PORTAL, source),
+            reads: start_threads(PORTAL_THREADS, MAX_WAITING_OF_PORTAL, source),
+            pulse: Pulse::start(source.clone()),
+            is_of_portal: true,
         }
     }
 
@@ -51,6 +66,18 @@ impl Store {
         &self,
         work: impl FnOnce(&Policy, &mut Link) -> Result<T> + Send + 'static,
     ) -> Result<T, Problem> {
+        match self.on_thread(work).await {
+            Err(problem) if self.is_of_portal && problem.status().is_server_error() => {
+                Err(Problem::for_customers())
+            }
+            result => result,
+        }
+    }
+
+    async fn on_thread<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Policy, &mut Link) -> Result<T> + Send + 'static,
+    ) -> Result<T, Problem> {
         let (sender, answer) = tokio::sync::oneshot::channel();
         let job = Box::new(move |connection: &mut Connection| {
             // A change that began after its call had failed could undo a later one.
@@ -65,7 +92,7 @@ impl Store {
         });
         self.jobs
             .try_send(job)
-            .map_err(|_| anyhow!("over {MAX_WAITING} calls are waiting for Redis; try again"))?;
+            .map_err(|_| anyhow!("too many calls are waiting for Redis; try again"))?;
         tokio::select! {
             biased;
             answer = answer => Ok(answer.context("the call failed inside Tollgate")??),
@@ -94,8 +121,8 @@ impl Store {
     }
 }
 
-fn start_threads(count: usize, source: &Source) -> SyncSender<Job> {
-    let (jobs, receiver) = sync_channel(MAX_WAITING);
+fn start_threads(count: usize, most_waiting: usize, source: &Source) -> SyncSender<Job> {
+    let (jobs, receiver) = sync_channel(most_waiting);
     let receiver = Arc::new(Mutex::new(receiver));
     for _ in 0..count {
         let (source, receiver) = (source.clone(), receiver.clone());

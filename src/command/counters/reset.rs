@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use tollgate_operations::reset::reset;
+use tollgate_operations::reset;
 
 use super::selection::{SelectionFlags, notes};
 use crate::output::{Output, count, print_json_object, print_lines};
@@ -24,8 +24,10 @@ pub struct Reset {
 impl Reset {
     pub fn run(self, output: Output) -> Result<()> {
         let (deployment, selection) = (&self.selection.deployment, self.selection.selection());
-        let policy = &*deployment.policy_in_redis()?.policy;
-        let done = reset(policy, &mut deployment.redis.connect()?, &selection)?;
+        deployment.edit(|editor| Self::report(editor.reset(&selection)?, output))
+    }
+
+    fn report(done: reset::Reset, output: Output) -> Result<()> {
         let (cleared, notes) = (done.cleared, notes(&done.left_out));
         ensure!(
             done.has_counters,

@@ -55,30 +55,27 @@ struct Targets {
 
 impl BlockFlags {
     pub fn run(self, output: Output) -> Result<()> {
-        self.deployment.with_directory(|directory| {
-            if self.list {
+        if self.list {
+            return self.deployment.with_directory(|directory| {
                 let blocks = directory.blocks_in_force()?;
-                return report(
+                report(
                     output,
                     &blocks,
                     &format!("{} in force.", count(blocks.len(), "block")),
-                );
-            }
-            let until = self.expiry.resolve(directory.now)?;
-            report_change(
-                output,
-                directory.block(self.targets.into(), until)?,
-                "Blocked",
-            )
+                )
+            });
+        }
+        self.deployment.edit(|editor| {
+            let until = self.expiry.resolve(editor.now)?;
+            report_change(output, editor.block(self.targets.into(), until)?, "Blocked")
         })
     }
 }
 
 impl Unblock {
     pub fn run(self, output: Output) -> Result<()> {
-        self.deployment.with_directory(|directory| {
-            report_change(output, directory.unblock(self.targets.into())?, "Unblocked")
-        })
+        self.deployment
+            .edit(|editor| report_change(output, editor.unblock(self.targets.into())?, "Unblocked"))
     }
 }
 

@@ -3,6 +3,7 @@
 use tollgate_core::limit::Millis;
 use tollgate_core::policy::{Allow, Amounts, Overrides, Policy, Recorded, Setting, Temporary};
 use tollgate_operations::changes::as_shown;
+use tollgate_operations::own_caps;
 use tollgate_operations::time::utc;
 
 /// The plans, the caps and the grants.
@@ -12,7 +13,7 @@ pub fn settings(
     overrides: &Overrides,
     now: Millis,
 ) -> [String; 3] {
-    let overrides = as_shown(policy, overrides);
+    let (own, overrides) = (own_caps::of(policy, overrides), as_shown(policy, overrides));
     let lasting = |amounts: &Amounts| {
         Vec::from_iter(
             amounts
@@ -34,6 +35,7 @@ pub fn settings(
         };
         column.push(format!("{text} (until {})", utc(*until)));
     }
+    caps.extend(lasting(&own).into_iter().map(|cap| cap + " (own)"));
     [plans, caps, grants].map(|column| column.join(" "))
 }
 

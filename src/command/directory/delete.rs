@@ -1,8 +1,8 @@
 //! `tollgate keys delete` and `tollgate tenants delete`.
 
 use anyhow::Result;
-use tollgate_operations::RedisDirectory;
 use tollgate_operations::delete::Deletion;
+use tollgate_operations::editor::Editor;
 use tollgate_operations::progress::progress;
 
 use crate::deployment::Deployment;
@@ -47,34 +47,29 @@ pub struct DeleteTenant {
 
 impl DeleteKey {
     pub fn run(self, output: Output) -> Result<()> {
-        self.deployment.with_keys(|directory| {
-            let deletion = directory.delete_key(&self.tenant, &self.key)?;
-            finish(directory, &deletion, self.purge, output)
+        self.deployment.edit(|editor| {
+            let deletion = editor.delete_key(&self.tenant, &self.key)?;
+            finish(editor, &deletion, self.purge, output)
         })
     }
 }
 
 impl DeleteTenant {
     pub fn run(self, output: Output) -> Result<()> {
-        self.deployment.with_directory(|directory| {
-            let deletion = directory.delete_tenant(&self.tenant)?;
-            finish(directory, &deletion, self.purge, output)
+        self.deployment.edit(|editor| {
+            let deletion = editor.delete_tenant(&self.tenant)?;
+            finish(editor, &deletion, self.purge, output)
         })
     }
 }
 
 /// Waits until the proxies have forgotten the records, and deletes the rest.
-fn finish(
-    directory: &mut RedisDirectory,
-    deletion: &Deletion,
-    purge: bool,
-    output: Output,
-) -> Result<()> {
+fn finish(editor: &mut Editor, deletion: &Deletion, purge: bool, output: Output) -> Result<()> {
     const STEPS: u32 = 10;
     for _ in progress("waiting", Some(STEPS.into())).wrap_iter(0..STEPS) {
         std::thread::sleep(deletion.wait / STEPS);
     }
-    let deleted = &directory.finish_deletion(deletion, purge)?;
+    let deleted = &editor.finish_deletion(deletion, purge)?;
     let (records, counters, blocks) = (
         count(deleted.records, "record"),
         count(deleted.counters, "counter"),

@@ -4,11 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::json;
+use tollgate_operations::change_log::Deed;
+use tollgate_operations::editor::Editor;
 use tollgate_operations::import::{self, Summary};
 use tollgate_operations::{ensure_no_eviction, text_file};
 
 use super::consent::Consent;
-use crate::deployment::Deployment;
+use crate::deployment::{Deployment, actor};
 use crate::output::{Output, count, warn};
 
 #[derive(clap::Args)]
@@ -48,7 +50,12 @@ impl Import {
                 warn(&format!("these columns are ignored: {}", names.join(", ")));
             }
             if !self.dry_run {
-                import.write(directory)?;
+                let written = import.write(directory);
+                // One that was stopped half way has changed some keys.
+                let details = json!({"added": summary.added, "updated": summary.updated, "stopped": written.is_err()});
+                let deed = Deed::new("keys.import", None, None).with(details);
+                let noted = Editor::new(directory.policy, directory.link, &actor()).and_then(|mut it| it.note(deed));
+                written.and(noted)?;
             }
             self.report(output, summary)
         })

@@ -2,9 +2,9 @@
 
 use anyhow::{Result, ensure};
 use tollgate_core::limit::Millis;
-use tollgate_core::policy::Digest;
-use tollgate_operations::RedisDirectory;
+use tollgate_core::policy::{Digest, Policy};
 use tollgate_operations::changes::{Amount, Changes};
+use tollgate_operations::editor::Editor;
 use tollgate_operations::input::{digest_of_secret, sha256};
 use tollgate_operations::keys::Key;
 use tollgate_operations::records::StoredKey;
@@ -36,7 +36,7 @@ pub enum Keys {
     #[command(after_help = "Examples:
   tollgate keys cap --tenant acme --key crm-sync key.read 100
   tollgate keys cap --tenant acme --key crm-sync key.read none")]
-    Cap(Adjust),
+    Cap(Cap),
     /// Give a key its own limit, which may be higher than its plan's
     #[command(
         after_help = "Example:\n  tollgate keys grant --tenant acme --key importer key.write 1000 --for 2d"
@@ -146,6 +146,15 @@ struct KeyName {
 }
 
 #[derive(clap::Args)]
+pub struct Cap {
+    #[command(flatten)]
+    adjust: Adjust,
+    /// Change the tenant's own cap, which it can lift, and not the operator's
+    #[arg(long)]
+    own: bool,
+}
+
+#[derive(clap::Args)]
 pub struct Adjust {
     #[command(flatten)]
     name: KeyName,
@@ -200,50 +209,53 @@ impl Keys {
                 terms,
                 expiry,
                 deployment,
-            }) => deployment.with_keys(|directory| {
-                let minted = directory.create_key(
+            }) => deployment.edit(|editor| {
+                let minted = editor.create_key(
                     &name.tenant,
                     &name.key,
-                    expiry.resolve(directory.now)?,
+                    expiry.resolve(editor.now)?,
                     &terms.given()?,
                 )?;
-                report_secret(output, directory, &minted)
+                report_secret(output, editor, &minted)
             }),
-            Self::Rotate(rotate) => rotate.deployment.with_keys(|directory| {
-                let (name, expires) = (&rotate.name, rotate.expiry.resolve(directory.now)?);
-                let minted = directory.rotate_key(
+            Self::Rotate(rotate) => rotate.deployment.edit(|editor| {
+                let (name, expires) = (&rotate.name, rotate.expiry.resolve(editor.now)?);
+                let minted = editor.rotate_key(
                     (&name.tenant, &name.key),
                     rotate.grace,
                     expires,
                     rotate.restore,
                 )?;
-                report_secret(output, directory, &minted)
+                report_secret(output, editor, &minted)
             }),
-            Self::Put(put) => change(output, &put.deployment, |directory| put.apply(directory)),
-            Self::Set(set) => change(output, &set.deployment, |directory| {
+            Self::Put(put) => change(output, &put.deployment, |editor| put.apply(editor)),
+            Self::Set(set) => change(output, &set.deployment, |editor| {
                 let (name, terms) = (&set.name, set.terms.given()?);
                 ensure!(
                     !terms.is_empty(),
                     "say what to change, with --allow or --attr"
                 );
-                directory.adjust_key(&name.tenant, &name.key, &Changes::default(), &terms)
+                editor.adjust_key(&name.tenant, &name.key, &Changes::default(), &terms)
             }),
-            Self::Cap(cap) => change(output, &cap.deployment, |directory| {
-                cap.apply(directory, |changes| &mut changes.caps)
+            Self::Cap(Cap { adjust, own }) => {
+                change(output, &adjust.deployment, |editor| match own {
+                    true => adjust.apply(editor, |changes| &mut changes.own_caps),
+                    false => adjust.apply(editor, |changes| &mut changes.caps),
+                })
+            }
+            Self::Grant(grant) => change(output, &grant.deployment, |editor| {
+                grant.apply(editor, |changes| &mut changes.grants)
             }),
-            Self::Grant(grant) => change(output, &grant.deployment, |directory| {
-                grant.apply(directory, |changes| &mut changes.grants)
-            }),
-            Self::Revoke(revoke) => change(output, &revoke.deployment, |directory| {
+            Self::Revoke(revoke) => change(output, &revoke.deployment, |editor| {
                 match (&revoke.tenant, &revoke.key) {
-                    (Some(tenant), Some(id)) => directory.revoke_key(tenant, id),
-                    _ => directory.revoke_secret(&given_secret(revoke.sha256.as_deref())?),
+                    (Some(tenant), Some(id)) => editor.revoke_key(tenant, id),
+                    _ => editor.revoke_secret(&given_secret(revoke.sha256.as_deref())?),
                 }
             }),
             Self::Delete(delete) => delete.run(output),
             Self::List(list) => list.deployment.with_keys(|directory| {
                 let keys = directory.list_keys(list.tenant.as_deref())?;
-                report(output, directory, keys.into_rows()?)
+                report(output, (directory.policy, directory.now), keys.into_rows()?)
             }),
             Self::Import(import) => import.run(output),
         }
@@ -251,13 +263,13 @@ impl Keys {
 }
 
 impl Put {
-    fn apply(&self, directory: &mut RedisDirectory) -> Result<Vec<StoredKey>> {
+    fn apply(&self, editor: &mut Editor) -> Result<Vec<StoredKey>> {
         let (secret, expires) = (
             given_secret(self.sha256.as_deref())?,
-            self.expiry.resolve(directory.now)?,
+            self.expiry.resolve(editor.now)?,
         );
         let name = (self.name.tenant.as_str(), self.name.key.as_str());
-        let keys = directory.put_secret(
+        let keys = editor.put_secret(
             name,
             secret,
             expires,
@@ -281,15 +293,15 @@ impl Put {
 impl Adjust {
     fn apply(
         &self,
-        directory: &mut RedisDirectory,
+        editor: &mut Editor,
         kind: fn(&mut Changes) -> &mut Vec<(String, Amount)>,
     ) -> Result<Vec<StoredKey>> {
         let mut changes = Changes {
-            until: self.expiry.resolve(directory.now)?,
+            until: self.expiry.resolve(editor.now)?,
             ..Changes::default()
         };
         kind(&mut changes).push((self.limit.clone(), self.amount.clone()));
-        directory.adjust_key(
+        editor.adjust_key(
             &self.name.tenant,
             &self.name.key,
             &changes,
@@ -306,16 +318,20 @@ fn given_secret(hex: Option<&str>) -> Result<Digest> {
 fn change(
     output: Output,
     deployment: &Deployment,
-    write: impl FnOnce(&mut RedisDirectory) -> Result<Vec<StoredKey>>,
+    write: impl FnOnce(&mut Editor) -> Result<Vec<StoredKey>>,
 ) -> Result<()> {
-    deployment.with_keys(|directory| {
-        let keys = write(directory)?;
-        report(output, directory, keys.into_iter().map(Ok))
+    deployment.edit(|editor| {
+        let keys = write(editor)?;
+        report(
+            output,
+            (editor.policy, editor.now),
+            keys.into_iter().map(Ok),
+        )
     })
 }
 
-fn report_secret(output: Output, directory: &RedisDirectory, minted: &Minted) -> Result<()> {
-    output.report(&minted.shown(directory.policy, directory.now), |_| {
+fn report_secret(output: Output, editor: &Editor, minted: &Minted) -> Result<()> {
+    output.report(&minted.shown(editor.policy, editor.now), |_| {
         let ends = minted.keys.iter().map(|key| key.record.expires.map(utc));
         let ends: Vec<_> = ends.collect();
         if let Some(end) = ends[1..].iter().flatten().max() {
@@ -332,10 +348,9 @@ fn report_secret(output: Output, directory: &RedisDirectory, minted: &Minted) ->
 
 fn report(
     output: Output,
-    directory: &RedisDirectory,
+    (policy, now): (&Policy, Millis),
     keys: impl Iterator<Item = Result<StoredKey>>,
 ) -> Result<()> {
-    let (policy, now) = (directory.policy, directory.now);
     output.rows_as(
         [
             "TENANT",

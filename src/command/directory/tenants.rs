@@ -44,6 +44,9 @@ pub struct Put {
     /// Set a limit per tenant, or as LIMIT:VALUE=N for one value of its other attribute; `none` removes the grant
     #[arg(long = "grant", value_name = "LIMIT=N", value_parser = assignment)]
     grants: Vec<(String, Amount)>,
+    /// Set a cap that the tenant can change itself; `none` lifts it
+    #[arg(long = "own-cap", value_name = "LIMIT=N", value_parser = assignment)]
+    own_caps: Vec<(String, Amount)>,
     /// The day, from 1 to 31, on which the tenant's `month` windows begin, or `none`
     #[arg(long, value_name = "DAY", value_parser = billing_day, conflicts_with_all = ["duration", "until"])]
     billing_day: Option<BillingDay>,
@@ -64,7 +67,7 @@ struct BillingDay(Option<u8>);
 impl Tenants {
     pub fn run(self, output: Output) -> Result<()> {
         match self {
-            Self::Put(put) => put.deployment.with_directory(|directory| {
+            Self::Put(put) => put.deployment.edit(|editor| {
                 let changes = TenantChanges {
                     plan: put.plan,
                     billing_day: put.billing_day.map(|BillingDay(day)| day),
@@ -73,16 +76,13 @@ impl Tenants {
                     amounts: Changes {
                         caps: put.caps,
                         grants: put.grants,
-                        until: put.expiry.resolve(directory.now)?,
+                        own_caps: put.own_caps,
+                        until: put.expiry.resolve(editor.now)?,
+                        ..Changes::default()
                     },
                 };
-                let written = directory.put_tenant(&put.tenant, &changes)?;
-                report(
-                    output,
-                    directory.policy,
-                    [Ok(written)].into_iter(),
-                    directory.now,
-                )
+                let written = editor.put_tenant(&put.tenant, &changes)?;
+                report(output, editor.policy, [Ok(written)].into_iter(), editor.now)
             }),
             Self::Delete(delete) => delete.run(output),
             Self::List(deployment) => {

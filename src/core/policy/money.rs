@@ -27,7 +27,7 @@ pub enum Unit {
 }
 
 /// A cap or a grant as people write it, with at most two decimals. Its limit's [`Unit`] says what it is of.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Figure {
     hundredths: u64,
 }

@@ -19,6 +19,9 @@ pub struct Change {
     /// Ids, each with the entries that the index had for it.
     #[serde(skip)]
     keys: Vec<(String, Vec<String>)>,
+    /// All entries that the index had for secrets.
+    #[serde(skip)]
+    pub(super) all_entries: Option<Vec<String>>,
     /// By their digests.
     pub(super) secrets: BTreeMap<String, Edit>,
     of_tenant: Option<Edit>,
@@ -163,6 +166,15 @@ impl Change {
         let index = self.index();
         for (id, entries) in self.keys.iter().filter(|(id, _)| !id.is_empty()) {
             let Range(from, to) = Range::of_key(id);
+            script.check(
+                "ZRANGEBYLEX",
+                &index.sorted,
+                &[&from, &to],
+                &entries.join("\n"),
+            );
+        }
+        if let Some(entries) = &self.all_entries {
+            let Range(from, to) = Range::after("");
             script.check(
                 "ZRANGEBYLEX",
                 &index.sorted,

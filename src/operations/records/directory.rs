@@ -59,29 +59,35 @@ impl StoredKey {
 impl<'a> RedisDirectory<'a> {
     /// Fails unless the policy has its directory in Redis.
     pub fn new(policy: &'a Policy, link: &'a mut Link) -> Result<Self> {
+        let now = link.now()?;
+        Self::at(policy, link, now)
+    }
+
+    /// The same, for work on keys.
+    pub fn of_keys(policy: &'a Policy, link: &'a mut Link) -> Result<Self> {
+        Self::new(policy, link)?.for_keys()
+    }
+
+    /// The same, where the store's clock has been read.
+    pub(crate) fn at(policy: &'a Policy, link: &'a mut Link, now: Millis) -> Result<Self> {
         ensure!(
             matches!(policy.directory, Some(Directory::Redis(_))),
             conflict(
                 "the filter would not read these records: the policy needs `directory: {redis: {}}`"
             )
         );
-        Ok(Self {
-            policy,
-            now: link.now()?,
-            link,
-        })
+        Ok(Self { policy, link, now })
     }
 
-    /// The same, for work on keys.
-    pub fn of_keys(policy: &'a Policy, link: &'a mut Link) -> Result<Self> {
-        let directory = Self::new(policy, link)?;
+    /// Fails unless the filter reads keys' records.
+    pub(crate) fn for_keys(self) -> Result<Self> {
         ensure!(
-            policy.attributes.checks_keys(),
+            self.policy.attributes.checks_keys(),
             conflict(
                 "the filter would not read a key's record: the policy's directory has `only: tenants`"
             )
         );
-        Ok(directory)
+        Ok(self)
     }
 
     /// Whether the tenant has a record or a key.

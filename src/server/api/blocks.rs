@@ -1,5 +1,7 @@
 //! The routes for blocks.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use axum::Json;
 use axum::extract::{Query, State};
@@ -11,7 +13,8 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::input::{self, Answer, Body, Page, Paging};
+use super::input::{self, Answer, Body, Page, Paging};
+use crate::access::Visitor;
 use crate::problem::Problem;
 use crate::store::Store;
 
@@ -52,6 +55,9 @@ struct Block {
     /// Unix time.
     #[serde(skip_serializing_if = "Option::is_none")]
     until: Option<u64>,
+    /// `support` for a block that support has set, and so may lift.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    by: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -76,11 +82,14 @@ async fn list_blocks(
     let store = store.for_reading();
     let page = store.in_directory(move |directory| {
         let mut blocks = Sorter::default();
+        let of_support = directory.blocks_of_support()?;
+        let of_support: BTreeSet<_> = of_support.iter().map(|it| &it.target).collect();
         for block in directory.blocks_in_force()? {
-            blocks.insert(
-                &[describe(&block.target).as_bytes()],
-                &serde_json::from_value(block.to_stored())?,
-            )?;
+            let shown = Block {
+                by: of_support.contains(&block.target).then(|| "support".into()),
+                ..serde_json::from_value(block.to_stored())?
+            };
+            blocks.insert(&[describe(&block.target).as_bytes()], &shown)?;
         }
         Ok(blocks.into_page(&paging.wanted()?)?.into())
     });
@@ -90,7 +99,7 @@ async fn list_blocks(
 /// Refuse an address range, a tenant or a key with 403
 #[utoipa::path(post, path = "/v1/blocks", request_body = BlockInput, responses((status = 200, body = ChangedBlock), Problem))]
 async fn block(
-    State(store): State<Store>,
+    visitor: Visitor,
     Body(BlockInput {
         address,
         tenant,
@@ -98,10 +107,10 @@ async fn block(
         until,
     }): Body<BlockInput>,
 ) -> Answer<ChangedBlock> {
-    let changed = store.in_directory(move |directory| {
-        let until = input::until(until.as_deref(), directory.now)?;
+    let changed = visitor.change(move |editor| {
+        let until = input::until(until.as_deref(), editor.now)?;
         shown(
-            directory.block(
+            editor.block(
                 Target {
                     address,
                     tenant,
@@ -117,9 +126,9 @@ async fn block(
 
 /// Lift a block
 #[utoipa::path(delete, path = "/v1/blocks", params(Target), responses((status = 200, body = ChangedBlock), Problem))]
-async fn unblock(State(store): State<Store>, Query(target): Query<Target>) -> Answer<ChangedBlock> {
-    store
-        .in_directory(move |directory| shown(directory.unblock(target.read()?)?))
+async fn unblock(visitor: Visitor, Query(target): Query<Target>) -> Answer<ChangedBlock> {
+    visitor
+        .change(move |editor| shown(editor.unblock(target.read()?)?))
         .await
         .map(Json)
 }

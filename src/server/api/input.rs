@@ -36,6 +36,14 @@ pub struct Paging {
     size: Option<usize>,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Purge {
+    /// Delete the history too, and for a tenant its credit, its payments and its entries in the log of changes.
+    #[serde(default)]
+    pub purge: bool,
+}
+
 #[derive(Serialize, ToSchema)]
 pub struct Page<T> {
     pub items: Vec<T>,
@@ -131,7 +139,7 @@ pub fn until(text: Option<&str>, now: Millis) -> Result<Option<Millis>> {
         .blame("until")
 }
 
-pub fn changes(caps: &Amounts, grants: &Amounts, until: Option<Millis>) -> Result<Changes> {
+pub fn changes([caps, own_caps, grants]: [&Amounts; 3], until: Option<Millis>) -> Result<Changes> {
     let read = |field: &str, amounts: &Amounts| -> Result<Vec<(String, Amount)>> {
         let one = |(limit, number): (&String, &Option<Number>)| {
             let text = number.as_ref().map_or("none".into(), Number::to_string);
@@ -145,7 +153,9 @@ pub fn changes(caps: &Amounts, grants: &Amounts, until: Option<Millis>) -> Resul
     Ok(Changes {
         caps: read("caps", caps)?,
         grants: read("grants", grants)?,
+        own_caps: read("ownCaps", own_caps)?,
         until,
+        ..Changes::default()
     })
 }
 

@@ -14,8 +14,9 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::input;
-use crate::input::{Answer, Body, Page, Paging, time_in};
+use super::input;
+use super::input::{Answer, Body, Page, Paging, time_in};
+use crate::access::Visitor;
 use crate::problem::Problem;
 use crate::store::Store;
 use tollgate_operations::fault::invalid;
@@ -122,11 +123,11 @@ async fn list_credits(
 /// An id that is known changes nothing. With another amount it gets 409.
 #[utoipa::path(put, path = "/v1/tenants/{tenant}/credits/{id}", params(("tenant" = String, Path), ("id" = String, Path)), request_body = Booking, responses((status = 200, body = Receipt), Problem))]
 async fn add_credit(
-    State(store): State<Store>,
+    visitor: Visitor,
     Path(names): Path<(String, String)>,
     Body(booking): Body<Booking>,
 ) -> Answer<Receipt> {
-    book(store, false, names, booking).await
+    book(visitor, false, names, booking).await
 }
 
 /// Book a refund
@@ -134,11 +135,11 @@ async fn add_credit(
 /// Its id must be no payment's. It can leave a debt.
 #[utoipa::path(put, path = "/v1/tenants/{tenant}/refunds/{id}", params(("tenant" = String, Path), ("id" = String, Path)), request_body = Booking, responses((status = 200, body = Receipt), Problem))]
 async fn refund_credit(
-    State(store): State<Store>,
+    visitor: Visitor,
     Path(names): Path<(String, String)>,
     Body(booking): Body<Booking>,
 ) -> Answer<Receipt> {
-    book(store, true, names, booking).await
+    book(visitor, true, names, booking).await
 }
 
 /// JSON would write a millionth as `1e-6`.
@@ -150,7 +151,7 @@ fn plain_digits(number: &Number) -> String {
 }
 
 async fn book(
-    store: Store,
+    visitor: Visitor,
     is_refund: bool,
     (tenant, id): (String, String),
     Booking {
@@ -159,13 +160,15 @@ async fn book(
         until,
     }: Booking,
 ) -> Answer<Receipt> {
-    let receipt = store.run(move |policy, link| {
+    let receipt = visitor.change(move |editor| {
         let direction = match (is_refund, until.as_deref()) {
             (true, None) => Direction::Refund,
             (true, Some(_)) => return Err(invalid("until", "a refund does not expire")),
             (false, until) => Direction::Payment(input::expiry(until)?),
         };
-        Credit::of(policy, link, &tenant, limit.as_deref())?.book(
+        editor.book(
+            &tenant,
+            limit.as_deref(),
             direction,
             &id,
             &plain_digits(&amount),

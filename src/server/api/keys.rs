@@ -4,8 +4,10 @@ use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use serde::Deserialize;
-use tollgate_operations::RedisDirectory;
+use tollgate_core::limit::Millis;
+use tollgate_core::policy::Policy;
 use tollgate_operations::delete::Deleted;
+use tollgate_operations::editor::Editor;
 use tollgate_operations::fault::Blame;
 use tollgate_operations::keys::Key;
 use tollgate_operations::records::StoredKey;
@@ -16,8 +18,8 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::deletion::{Purge, delete};
-use crate::input::{self, Amounts, Answer, Body, Page, Paging};
+use super::input::{self, Amounts, Answer, Body, Page, Paging, Purge};
+use crate::access::Visitor;
 use crate::problem::Problem;
 use crate::store::Store;
 
@@ -65,6 +67,10 @@ struct KeyInput {
     #[serde(default)]
     #[schema(value_type = BTreeMap<String, Option<f64>>)]
     caps: Amounts,
+    /// The caps that the tenant can change itself. Null lifts one.
+    #[serde(default, rename = "ownCaps")]
+    #[schema(value_type = BTreeMap<String, Option<f64>>)]
+    own_caps: Amounts,
     /// Limits of its own, by name. Null removes a grant.
     #[serde(default)]
     #[schema(value_type = BTreeMap<String, Option<f64>>)]
@@ -108,19 +114,19 @@ async fn list_keys(
 /// Make a key with a random secret
 #[utoipa::path(post, path = "/v1/tenants/{tenant}/keys", params(("tenant" = String, Path)), request_body = Creation, responses((status = 201, body = NewKey), Problem))]
 async fn create_key(
-    State(store): State<Store>,
+    visitor: Visitor,
     Path(tenant): Path<String>,
     Body(given): Body<Creation>,
 ) -> Result<(StatusCode, Json<NewKey>), Problem> {
-    let key = store.on_keys(move |directory| {
-        let until = input::until(given.until.as_deref(), directory.now)?;
+    let key = visitor.change(move |editor| {
+        let until = input::until(given.until.as_deref(), editor.now)?;
         let terms = Terms {
             allow: given.allow,
             attributes: given.attributes,
         };
-        Ok(directory
+        Ok(editor
             .create_key(&tenant, &given.id, until, &terms)?
-            .shown(directory.policy, directory.now))
+            .shown(editor.policy, editor.now))
     });
     Ok((StatusCode::CREATED, Json(key.await?)))
 }
@@ -129,25 +135,26 @@ async fn create_key(
 #[utoipa::path(get, path = "/v1/tenants/{tenant}/keys/{id}", params(("tenant" = String, Path), ("id" = String, Path)), responses((status = 200, body = Vec<Key>), Problem))]
 async fn get_key(State(store): State<Store>, Path((tenant, id)): KeyPath) -> Answer<Vec<Key>> {
     let store = store.for_reading();
-    secrets(store, move |directory| {
-        directory.known_secrets_of(&tenant, &id)
-    })
-    .await
+    let keys = store.on_keys(move |directory| {
+        let keys = directory.known_secrets_of(&tenant, &id)?;
+        Ok(shown(directory.policy, &keys, directory.now))
+    });
+    keys.await.map(Json)
 }
 
 /// Change a key's caps, grants, `allow` or attributes
 #[utoipa::path(patch, path = "/v1/tenants/{tenant}/keys/{id}", params(("tenant" = String, Path), ("id" = String, Path)), request_body = KeyInput, responses((status = 200, body = Vec<Key>), Problem))]
 async fn change_key(
-    State(store): State<Store>,
+    visitor: Visitor,
     Path((tenant, id)): KeyPath,
     Body(given): Body<KeyInput>,
 ) -> Answer<Vec<Key>> {
-    secrets(store, move |directory| {
-        let until = input::until(given.until.as_deref(), directory.now)?;
-        directory.adjust_key(
+    changed(visitor, move |editor| {
+        let until = input::until(given.until.as_deref(), editor.now)?;
+        editor.adjust_key(
             &tenant,
             &id,
-            &input::changes(&given.caps, &given.grants, until)?,
+            &input::changes([&given.caps, &given.own_caps, &given.grants], until)?,
             &Terms {
                 allow: given.allow,
                 attributes: given.attributes,
@@ -162,48 +169,45 @@ async fn change_key(
 /// The answer waits until proxies have forgotten the records.
 #[utoipa::path(delete, path = "/v1/tenants/{tenant}/keys/{id}", params(("tenant" = String, Path), ("id" = String, Path), Purge), responses((status = 200, body = Deleted), Problem))]
 async fn delete_key(
-    State(store): State<Store>,
+    visitor: Visitor,
     Path((tenant, id)): KeyPath,
     Query(Purge { purge }): Query<Purge>,
 ) -> Answer<Deleted> {
-    let begun = store.on_keys(move |directory| directory.delete_key(&tenant, &id));
-    delete(&store, begun, purge).await
+    visitor.delete(tenant, Some(id), purge).await.map(Json)
 }
 
 /// Give a key a new secret, and end its older ones after a grace
 #[utoipa::path(post, path = "/v1/tenants/{tenant}/keys/{id}/rotate", params(("tenant" = String, Path), ("id" = String, Path)), request_body = Option<Rotation>, responses((status = 200, body = NewKey), Problem))]
 async fn rotate_key(
-    State(store): State<Store>,
+    visitor: Visitor,
     Path((tenant, id)): KeyPath,
     Body(given): Body<Rotation>,
 ) -> Answer<NewKey> {
-    let key = store.on_keys(move |directory| {
+    let key = visitor.change(move |editor| {
         let grace = time::grace(given.grace.as_deref().unwrap_or(DEFAULT_GRACE)).blame("grace")?;
-        let until = input::until(given.until.as_deref(), directory.now)?;
-        Ok(directory
+        let until = input::until(given.until.as_deref(), editor.now)?;
+        Ok(editor
             .rotate_key((&tenant, &id), grace, until, given.restore)?
-            .shown(directory.policy, directory.now))
+            .shown(editor.policy, editor.now))
     });
     key.await.map(Json)
 }
 
 /// Revoke all secrets of a key
 #[utoipa::path(post, path = "/v1/tenants/{tenant}/keys/{id}/revoke", params(("tenant" = String, Path), ("id" = String, Path)), responses((status = 200, body = Vec<Key>), Problem))]
-async fn revoke_key(State(store): State<Store>, Path((tenant, id)): KeyPath) -> Answer<Vec<Key>> {
-    secrets(store, move |directory| directory.revoke_key(&tenant, &id)).await
+async fn revoke_key(visitor: Visitor, Path((tenant, id)): KeyPath) -> Answer<Vec<Key>> {
+    changed(visitor, move |editor| editor.revoke_key(&tenant, &id)).await
 }
 
-/// Answers with the secrets that `work` has read or written.
-async fn secrets(
-    store: Store,
-    work: impl FnOnce(&mut RedisDirectory) -> anyhow::Result<Vec<StoredKey>> + Send + 'static,
+/// Answers with the secrets that `work` has written.
+async fn changed(
+    visitor: Visitor,
+    work: impl FnOnce(&mut Editor) -> anyhow::Result<Vec<StoredKey>> + Send + 'static,
 ) -> Answer<Vec<Key>> {
-    let keys = store.on_keys(|directory| {
-        let keys = work(directory)?;
-        Ok(keys
-            .iter()
-            .map(|key| Key::new(directory.policy, key, directory.now))
-            .collect())
-    });
+    let keys = visitor.change(|editor| Ok(shown(editor.policy, &work(editor)?, editor.now)));
     keys.await.map(Json)
+}
+
+fn shown(policy: &Policy, keys: &[StoredKey], now: Millis) -> Vec<Key> {
+    keys.iter().map(|key| Key::new(policy, key, now)).collect()
 }

@@ -10,8 +10,8 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::deletion::{Purge, delete};
-use crate::input::{self, Amounts, Answer, Body, Page, Paging, present};
+use super::input::{self, Amounts, Answer, Body, Page, Paging, Purge, present};
+use crate::access::Visitor;
 use crate::problem::Problem;
 use crate::store::Store;
 
@@ -39,6 +39,10 @@ struct TenantInput {
     #[serde(default)]
     #[schema(value_type = BTreeMap<String, Option<f64>>)]
     caps: Amounts,
+    /// The caps that the tenant can change itself. Null lifts one.
+    #[serde(default)]
+    #[schema(value_type = BTreeMap<String, Option<f64>>)]
+    own_caps: Amounts,
     /// Limits of its own, by name or as LIMIT:VALUE. Null removes a grant.
     #[serde(default)]
     #[schema(value_type = BTreeMap<String, Option<f64>>)]
@@ -83,12 +87,12 @@ async fn get_tenant(State(store): State<Store>, Path(tenant): Path<String>) -> A
 /// Add a tenant, or change its plan, caps, grants, discount or attributes
 #[utoipa::path(put, path = "/v1/tenants/{tenant}", params(("tenant" = String, Path)), request_body = TenantInput, responses((status = 200, body = Tenant), Problem))]
 async fn put_tenant(
-    State(store): State<Store>,
+    visitor: Visitor,
     Path(tenant): Path<String>,
     Body(given): Body<TenantInput>,
 ) -> Answer<Tenant> {
-    let tenant = store.in_directory(move |directory| {
-        let until = input::until(given.until.as_deref(), directory.now)?;
+    let tenant = visitor.change(move |editor| {
+        let until = input::until(given.until.as_deref(), editor.now)?;
         let changes = TenantChanges {
             plan: given.plan.map(|plan| plan.unwrap_or("none".into())),
             billing_day: given.billing_day,
@@ -96,10 +100,10 @@ async fn put_tenant(
                 .discount
                 .map(|discount| discount.unwrap_or("none".into())),
             attributes: given.attributes,
-            amounts: input::changes(&given.caps, &given.grants, until)?,
+            amounts: input::changes([&given.caps, &given.own_caps, &given.grants], until)?,
         };
-        let written = directory.put_tenant(&tenant, &changes)?;
-        Ok(Tenant::new(directory.policy, &written, directory.now))
+        let written = editor.put_tenant(&tenant, &changes)?;
+        Ok(Tenant::new(editor.policy, &written, editor.now))
     });
     tenant.await.map(Json)
 }
@@ -109,10 +113,9 @@ async fn put_tenant(
 /// The answer waits until proxies have forgotten the records.
 #[utoipa::path(delete, path = "/v1/tenants/{tenant}", params(("tenant" = String, Path), Purge), responses((status = 200, body = Deleted), Problem))]
 async fn delete_tenant(
-    State(store): State<Store>,
+    visitor: Visitor,
     Path(tenant): Path<String>,
     Query(Purge { purge }): Query<Purge>,
 ) -> Answer<Deleted> {
-    let begun = store.in_directory(move |directory| directory.delete_tenant(&tenant));
-    delete(&store, begun, purge).await
+    visitor.delete(tenant, None, purge).await.map(Json)
 }
