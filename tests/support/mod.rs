@@ -5,6 +5,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod admin;
+mod browser;
 mod cluster;
 mod command;
 mod envoy;
@@ -25,6 +26,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
 pub use admin::Admin;
+pub use browser::{Browser, entry, form};
 pub use cluster::Cluster;
 pub use command::{Ran, Tollgate};
 pub use envoy::{Envoy, filters, manager, port_of, render, routes, typed, with_module};
