@@ -7,7 +7,10 @@ use crate::support::*;
 use turns::Turns;
 
 fn policy() -> Value {
-    with_directory(json!([{"name": "key", "limit": 10, "plans": {"pro": 20, "max": 30}}]))
+    with_directory(
+        json!([{"name": "key", "limit": 10, "plans": {"pro": 20, "max": 30}},
+ {"name": "tenant", "per": ["tenant"], "limit": 10}]),
+    )
 }
 
 /// A cluster of one node refuses a script across hash slots as any other does.

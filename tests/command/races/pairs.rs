@@ -1,15 +1,18 @@
 //! Each pair of operations, interleaved at every step, must end as if one had run after the other.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use anyhow::Result;
 use tollgate_core::classify::digest;
 use tollgate_core::policy::Policy;
 use tollgate_operations::RedisDirectory;
 use tollgate_operations::changes::Changes;
+use tollgate_operations::editor::Editor;
 use tollgate_operations::fault::Fault;
 use tollgate_operations::import;
 use tollgate_operations::redis_link::{Link, RedisOptions};
+use tollgate_operations::rights::{Actor, Role, Via};
 use tollgate_operations::secrets::Consent;
 use tollgate_operations::tenants::TenantChanges;
 use tollgate_operations::terms::Terms;
@@ -22,6 +25,9 @@ const SEED: u64 = 26;
 /// For each pair, beside those in which one operation runs whole inside the other.
 const RANDOM_ORDERS: usize = 2;
 const KEY: (&str, &str) = ("acme", "app");
+/// The tenant has room for one more.
+const MOST_KEYS: usize = 2;
+static TOMORROW: LazyLock<u64> = LazyLock::new(|| (now() / 1000 + 86_400) * 1000);
 const CONSENT: Consent = Consent {
     restore: true,
     reassign: true,
@@ -58,11 +64,19 @@ enum Operation {
     DeleteKey,
     PutTenant,
     DeleteTenant,
+    Grant,
+    SupportGrant,
+    /// These are the tenant's own.
+    Copy,
+    CopyAnother,
+    OwnRotate,
+    OwnCap,
+    OwnCapOfTenant,
 }
 
 use Operation::*;
 
-const ALL: [Operation; 12] = [
+const ALL: [Operation; 19] = [
     Create,
     Put,
     Import,
@@ -75,6 +89,13 @@ const ALL: [Operation; 12] = [
     DeleteKey,
     PutTenant,
     DeleteTenant,
+    Grant,
+    SupportGrant,
+    Copy,
+    CopyAnother,
+    OwnRotate,
+    OwnCap,
+    OwnCapOfTenant,
 ];
 
 /// The secret that an operation has made or an empty text, or `None` if it was refused.
@@ -93,50 +114,73 @@ struct Scene {
 
 impl Operation {
     fn run(self, policy: &Policy, link: &mut Link) -> Outcome {
-        match self.apply(&mut RedisDirectory::new(policy, link).unwrap()) {
+        match self.apply(policy, link) {
             Err(error) if !error.is::<Fault>() => panic!("{self:?}: {error:#}"),
             outcome => outcome.ok(),
         }
     }
 
-    fn apply(self, directory: &mut RedisDirectory) -> Result<String> {
-        let (tenant, id) = KEY;
+    fn apply(self, policy: &Policy, link: &mut Link) -> Result<String> {
+        if self == Import {
+            let (mut directory, sheet) = (
+                RedisDirectory::new(policy, link)?,
+                "tenant,id,secret\nacme,app,imported",
+            );
+            import::Import::read(&mut directory, sheet.as_bytes(), CONSENT)?
+                .write(&mut directory)?;
+            return Ok(String::new());
+        }
+        let actor = actor(match self {
+            Copy | CopyAnother | OwnRotate | OwnCap | OwnCapOfTenant => Role::Owner,
+            SupportGrant => Role::Support,
+            _ => Role::Admin,
+        });
+        let ((tenant, id), mut editor) = (KEY, Editor::new(policy, link, &actor)?);
+        let own_cap = [("key".into(), "3".parse()?)];
         match self {
+            Import => unreachable!(),
+            Copy => return Ok(editor.copy_key(tenant, "copy", id, MOST_KEYS)?.secret),
+            CopyAnother => return Ok(editor.copy_key(tenant, "another", id, MOST_KEYS)?.secret),
+            OwnCap => editor.set_own_caps(tenant, Some(id), &own_cap)?,
+            OwnCapOfTenant => {
+                editor.set_own_caps(tenant, None, &[("tenant".into(), "3".parse()?)])?
+            }
+            SupportGrant => drop(editor.adjust_key(
+                tenant,
+                id,
+                &grant("50", Some(*TOMORROW)),
+                &Terms::default(),
+            )?),
+            Grant => drop(editor.adjust_key(tenant, id, &grant("40", None), &Terms::default())?),
             Create => {
-                return Ok(directory
+                return Ok(editor
                     .create_key(tenant, "new", None, &Terms::default())?
                     .secret);
             }
-            Rotate => return Ok(directory.rotate_key(KEY, 0, None, false)?.secret),
+            Rotate | OwnRotate => return Ok(editor.rotate_key(KEY, 0, None, false)?.secret),
             Put => {
-                drop(directory.put_secret(KEY, digest(b"put"), None, &Terms::default(), CONSENT)?)
+                drop(editor.put_secret(KEY, digest(b"put"), None, &Terms::default(), CONSENT)?)
             }
-            Restore => drop(directory.put_secret(
+            Restore => drop(editor.put_secret(
                 KEY,
                 digest(b"revoked"),
                 None,
                 &Terms::default(),
                 CONSENT,
             )?),
-            Move => drop(directory.put_secret(
+            Move => drop(editor.put_secret(
                 ("globex", id),
                 digest(b"old"),
                 None,
                 &Terms::default(),
                 CONSENT,
             )?),
-            Import => import::Import::read(
-                directory,
-                &b"tenant,id,secret\nacme,app,imported"[..],
-                CONSENT,
-            )?
-            .write(directory)?,
-            Cap => drop(directory.adjust_key(tenant, id, &cap("1"), &Terms::default())?),
-            RevokeKey => drop(directory.revoke_key(tenant, id)?),
-            RevokeSecret => drop(directory.revoke_secret(&digest(b"old"))?),
-            DeleteKey => drop(directory.delete_key(tenant, id)?),
-            DeleteTenant => drop(directory.delete_tenant(tenant)?),
-            PutTenant => drop(directory.put_tenant(tenant, &plan("max"))?),
+            Cap => drop(editor.adjust_key(tenant, id, &cap("1"), &Terms::default())?),
+            RevokeKey => drop(editor.revoke_key(tenant, id)?),
+            RevokeSecret => drop(editor.revoke_secret(&digest(b"old"))?),
+            DeleteKey => drop(editor.delete_key(tenant, id)?),
+            DeleteTenant => drop(editor.delete_tenant(tenant)?),
+            PutTenant => drop(editor.put_tenant(tenant, &plan("max"))?),
         }
         Ok(String::new())
     }
@@ -146,6 +190,23 @@ fn cap(amount: &str) -> Changes {
     Changes {
         caps: vec![("key".into(), amount.parse().unwrap())],
         ..Changes::default()
+    }
+}
+
+fn grant(amount: &str, until: Option<u64>) -> Changes {
+    Changes {
+        grants: vec![("key".into(), amount.parse().unwrap())],
+        until,
+        ..Changes::default()
+    }
+}
+
+fn actor(role: Role) -> Actor {
+    Actor {
+        role,
+        via: Via::Api,
+        user: None,
+        tenant: role.is_of_tenant().then(|| KEY.0.into()),
     }
 }
 
@@ -168,10 +229,11 @@ fn connect(url: String) -> Link {
 impl Scene {
     fn new(redis: &Redis) -> Self {
         let (policy, mut link) = (Policy::from_value(&policy()).unwrap(), connect(redis.url()));
-        let mut directory = RedisDirectory::new(&policy, &mut link).unwrap();
-        directory.put_tenant(KEY.0, &plan("pro")).unwrap();
+        let admin = actor(Role::Admin);
+        let mut editor = Editor::new(&policy, &mut link, &admin).unwrap();
+        editor.put_tenant(KEY.0, &plan("pro")).unwrap();
         for secret in ["old", "revoked"] {
-            directory
+            editor
                 .put_secret(
                     KEY,
                     digest(secret.as_bytes()),
@@ -181,10 +243,10 @@ impl Scene {
                 )
                 .unwrap();
         }
-        directory
+        editor
             .adjust_key(KEY.0, KEY.1, &cap("5"), &Terms::default())
             .unwrap();
-        directory.revoke_secret(&digest(b"revoked")).unwrap();
+        editor.revoke_secret(&digest(b"revoked")).unwrap();
         let mut reset = redis::pipe();
         reset.cmd("FLUSHALL");
         for name in redis.names() {
@@ -330,6 +392,8 @@ fn some_pairs_on_a_cluster() {
         [Rotate, Rotate],
         [Rotate, RevokeKey],
         [Create, DeleteTenant],
+        [Copy, CopyAnother],
+        [Copy, RevokeKey],
     ];
     interleave(&cluster_of_one(), [some_pairs(), likeliest.into()].concat());
 }
