@@ -228,8 +228,14 @@ pub(crate) fn name_of_support_s(policy: &str) -> String {
 /// The lists, and what Redis holds for each.
 fn read(policy: &Policy, link: &mut Link) -> Result<(Lists, [String; 2])> {
     let [name, _] = keyspace::blocks(&policy.name);
-    let names = (&name, name_of_support_s(&policy.name));
-    let stored: [Option<Vec<u8>>; 2] = link.ask(command("MGET", names))?;
+    // A cluster's client takes no MGET in a pipeline.
+    let both = (
+        "return redis.call('MGET', unpack(KEYS))",
+        2,
+        &name,
+        name_of_support_s(&policy.name),
+    );
+    let stored: [Option<Vec<u8>>; 2] = link.ask(command("EVAL", both))?;
     let [all, of_support] = (stored.each_ref()).map(|it| {
         it.as_deref()
             .map_or(Ok(Vec::new()), Block::list_from_stored)
