@@ -40,7 +40,7 @@ MESH_TOOLS += docker-registry skopeo bwrap ip iptables openssl
 LINTERS := luacheck shellcheck go node npm node-packages python-packages actionlint
 
 .PHONY: build command debug-command run demo tools test test-unit test-races test-wasm test-clients test-deploy test-install test-mesh test-versions fuzz
-.PHONY: fuzzer lint lint-rust lint-fuzzer lint-others bench instructions profile test-instructions dist examples
+.PHONY: test-upgrade fuzzer lint lint-rust lint-fuzzer lint-others bench instructions profile test-instructions dist examples
 
 build:
 	@$(NEED) wasm32-wasip1
@@ -116,6 +116,15 @@ test-mesh:
 	$(MAKE) dist COMMAND_PROFILE=dev
 	unshare --map-root-user --net --mount --pid --fork --kill-child --mount-proc \
 		.tools/venv/bin/python -B -m pytest --disable-plugin-autoload -p no:cacheprovider tests/mesh -k "$(ONLY)"
+
+LAST_RELEASE := e51e0b5
+# That release is built outside the checkout, whose workspace it would take for its own.
+test-upgrade: build
+	@$(NEED) envoy redis-server
+	folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && git archive $(LAST_RELEASE) | tar -x -C "$$folder" \
+		&& cd "$$folder" && export CARGO_TARGET_DIR="$(CURDIR)/.tools/last-release/target" \
+		&& cargo rustc --locked --release --lib --crate-type cdylib --target wasm32-wasip1 && cargo build --locked --features cli
+	$(TEST) --test upgrade -- --test-threads 1
 
 # Each pair is ENVOY:REDIS_SERVER.
 VERSIONS ?= envoy-oldest:redis-server envoy-oldest:valkey-server envoy-newest:redis-server envoy-newest:valkey-server

@@ -15,6 +15,9 @@ jobs:
     timeout-minutes: ${{ startsWith(github.ref, 'refs/tags/v') && 120 || 45 }}
     steps:
       - uses: actions/checkout@v7
+        # The test of a rolling upgrade builds the last release.
+        with:
+          fetch-depth: 0
       # Valkey and actionlint come from conda-forge.
       - uses: mamba-org/setup-micromamba@v3
         with:
