@@ -25,6 +25,7 @@ use crate::output::{Output, table};
 use crate::policy_file::PolicyFile;
 use crate::redis_flags::RedisFlags;
 use crate::reservation::Reservation;
+use crate::waits::in_units;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -509,6 +510,8 @@ fn terms(
     terms.extend(
         (limit.stored_name != limit.name).then(|| format!("stored as {}", limit.stored_name)),
     );
+    let wait = limit.wait.filter(|_| !limit.shadow && rate.capacity > 0);
+    terms.extend(wait.map(|wait| format!("waits up to {} for room", in_units(wait))));
     let flags = [
         (limit.prepay.is_some(), "taken ahead in batches"),
         (limit.hidden, "hidden"),

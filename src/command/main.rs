@@ -25,6 +25,7 @@ mod replay;
 mod reservation;
 mod schema;
 mod serve;
+mod waits;
 mod warnings;
 
 use std::io::{ErrorKind, Write};

@@ -28,6 +28,7 @@ mod queue;
 mod root;
 mod runtime;
 mod steps;
+mod timer;
 mod waker;
 
 use proxy_wasm::types::LogLevel;

@@ -10,6 +10,7 @@ use proxy_wasm::hostcalls;
 use proxy_wasm::types::MetricType;
 use tollgate_core::charge::Debt;
 use tollgate_core::exchange::Observer;
+use tollgate_core::limit::Millis;
 use tollgate_core::policy::{Attribute, Code, Limit, OnFailure, Policy, fingerprint};
 use tollgate_core::store::{Cause, Failure, Fit, Standing};
 
@@ -34,6 +35,8 @@ pub struct Metrics {
     unpriced: usize,
     batch_size: Option<u32>,
     latency: Option<u32>,
+    /// By limit.
+    waits: Vec<Option<u32>>,
     logged_at: [Option<Instant>; Cause::ALL.len()],
 }
 
@@ -82,7 +85,14 @@ impl Metrics {
             counters.push(counter(name, &[]));
             counters.len() - 1
         });
+        let mut waits = Vec::new();
+        for limit in &policy.limits {
+            let labels = [("limit", limit.name.as_str())];
+            let histogram = |_| define(MetricType::Histogram, "wait_milliseconds", &labels);
+            waits.push(limit.wait.and_then(histogram));
+        }
         Self {
+            waits,
             policy: policy.name.clone(),
             fails_open: policy
                 .limits
@@ -151,6 +161,10 @@ impl Observer for Metrics {
 
     fn stood_in(&mut self, limit: &Limit) {
         self.count(self.first_stand_in + limit.position);
+    }
+
+    fn waited(&mut self, limit: &Limit, time: Millis) {
+        record(self.waits.get(limit.position).copied().flatten(), time);
     }
 
     fn refused(&mut self, code: Code) {

@@ -21,6 +21,7 @@ use crate::metrics::Metrics;
 use crate::notes::Notes;
 use crate::queue::Queue;
 use crate::steps;
+use crate::timer::Timer;
 use crate::waker::Waker;
 
 /// Envoy runs deferred local replies nested on its stack, so thousands at once would overflow it.
@@ -31,6 +32,8 @@ pub struct Runtime {
     worker: Worker,
     surroundings: Surroundings,
     lines: Lines,
+    /// `None` unless the policy has `wait`. Envoy's timer then only ticks.
+    timer: Option<Timer>,
     pub notes: Notes,
 }
 
@@ -73,7 +76,8 @@ impl Runtime {
                 settings.cluster.clone(),
             ),
         };
-        let _ = hostcalls::set_tick_period(Duration::from_millis(store.tick_period()));
+        let timer =
+            Some(Timer::start(store.tick_period())).filter(|_| policy.longest_wait().is_some());
         let notes = Notes::new(&policy.name);
         log_if_it_fails_open(&policy);
         let queue = Queue::new()?;
@@ -91,6 +95,7 @@ impl Runtime {
             worker,
             surroundings,
             lines: Lines::new(queue.0),
+            timer,
             notes,
         })
     }
@@ -125,6 +130,7 @@ impl Runtime {
             worker,
             surroundings,
             lines,
+            timer,
             notes,
         } = self;
         surroundings.now = surroundings.started.elapsed();
@@ -139,9 +145,14 @@ impl Runtime {
                 return lines.end_callout(token, &mut surroundings.turn(worker));
             }
             RootCallback::Tick => {
-                surroundings.metrics.flush();
-                lines.tick(&mut surroundings.turn(worker));
-                worker.tick(surroundings);
+                if timer
+                    .as_mut()
+                    .is_none_or(|timer| timer.ring(surroundings.now.into()))
+                {
+                    surroundings.metrics.flush();
+                    lines.tick(&mut surroundings.turn(worker));
+                    worker.tick(surroundings);
+                }
             }
         }
         let ready = std::iter::from_fn(|| worker.next_step(surroundings));
@@ -151,6 +162,15 @@ impl Runtime {
         }
         if mem::take(&mut surroundings.has_left_root) || !ready.is_empty() {
             let _ = hostcalls::set_effective_context(root_id);
+        }
+        if let Some(timer) = timer {
+            let now = Uptime::from(surroundings.now);
+            // The waker sees to an alarm that is due.
+            let alarm = worker.next_alarm().filter(|alarm| *alarm > now);
+            timer.set(alarm, now);
+            if alarm.is_some() {
+                lines.note_demand(surroundings.now);
+            }
         }
         lines.send(&mut surroundings.turn(worker));
         if worker.has_work(surroundings.now.into()) {

@@ -9,9 +9,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_saphyr::Spanned;
+use tollgate_core::limit::Millis;
 use tollgate_core::policy::{Amounts, Code, Figure, Policy};
 use tollgate_operations::terms::{AllowChanges, AttributeChanges};
-use tollgate_operations::text_file;
+use tollgate_operations::{text_file, time};
 
 use crate::policy_file;
 
@@ -100,6 +101,8 @@ pub struct Expectation {
     pub limit: Option<String>,
     pub remaining: Option<f64>,
     pub retry_after: Option<u64>,
+    /// How long it has waited for room, as in `500ms`.
+    pub waited: Option<String>,
     pub headers: Texts,
 }
 
@@ -151,6 +154,7 @@ impl Case {
             }
             _ => bail!("expected a status, an error's code, or fields such as status and limit"),
         };
+        expectation.waited().context("waited")?;
         let of_limits = policy
             .limits
             .iter()
@@ -171,6 +175,12 @@ impl Case {
             );
         }
         Ok(expectation)
+    }
+}
+
+impl Expectation {
+    pub fn waited(&self) -> Result<Option<Millis>> {
+        self.waited.as_deref().map(time::grace).transpose()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Sends the cases through the filter's own state machine, and compares what comes out.
 
+use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 use std::rc::Rc;
@@ -22,7 +23,8 @@ use tollgate_operations::time::utc;
 
 use super::file::{Case, Expectation, as_text};
 use crate::described_request::{Circumstances, call_to, request_headers};
-use crate::open_streams::OpenStreams;
+use crate::open_streams::{Happening, OpenStreams};
+use crate::waits::in_units;
 
 /// 2029-01-01T00:00:00Z, a Monday, when every calendar window begins.
 const START: Millis = 1_861_920_000_000;
@@ -50,6 +52,24 @@ struct Run<'a> {
     /// `None` before the first case.
     now: Option<Millis>,
     open: OpenStreams<Ending>,
+    /// The worker bounds how many there are.
+    waiting: HashMap<u32, Sent<'a>>,
+    file: &'a Path,
+    /// The first of each case, by the case's place in the file.
+    failures: BTreeMap<usize, Failure>,
+}
+
+/// One of a case's requests, until it has its verdict.
+struct Sent<'a> {
+    place: usize,
+    line: u64,
+    case: &'a Case,
+    /// Counted from 1.
+    request: u32,
+    at: Millis,
+    expectation: Rc<Expectation>,
+    ending: Ending,
+    takes: Millis,
 }
 
 /// The rest of a response whose headers have gone out.
@@ -65,24 +85,21 @@ pub fn all(policy: &Rc<Policy>, cases: &[(u64, Case)], file: &Path) -> Result<Ve
         offline: Offline::new(policy.clone(), Blocks::default()),
         now: None,
         open: OpenStreams::new(),
+        waiting: HashMap::new(),
+        file,
+        failures: BTreeMap::new(),
     };
-    let mut failures = Vec::new();
-    for (line, case) in cases {
-        let failure = run
-            .case(case)
+    for (place, (line, case)) in cases.iter().enumerate() {
+        run.case(place, *line, case)
             .with_context(|| format!("{}:{line}", file.display()))?;
-        failures.extend(failure.map(|failure| Failure {
-            file: file.display().to_string(),
-            line: *line,
-            ..failure
-        }));
     }
-    Ok(failures)
+    run.advance(run.now.unwrap_or(START) + policy.longest_wait().unwrap_or(0));
+    Ok(run.failures.into_values().collect())
 }
 
 impl<'a> Run<'a> {
     /// Sends all its requests, so that one failure does not upset the later cases.
-    fn case(&mut self, case: &Case) -> Result<Option<Failure>> {
+    fn case(&mut self, place: usize, line: u64, case: &'a Case) -> Result<()> {
         let expectation = case.expectation(self.policy).context("expect")?;
         if let Some(name) = &expectation.limit {
             self.policy
@@ -129,60 +146,78 @@ impl<'a> Run<'a> {
             )
             .context("credit")?;
         }
-        let mut failure = None;
+        let expectation = Rc::new(expectation);
         for request in 1..=repeat {
-            let now = first + u64::from(request - 1) * every;
-            self.advance(now);
-            let (id, mut outcome) =
+            let at = first + u64::from(request - 1) * every;
+            self.advance(at);
+            let (id, outcome) =
                 self.offline
                     .request(headers.clone(), &circumstances, &mut Unobserved);
-            let is_answered_by_upstream = outcome.goes_on;
-            if is_answered_by_upstream {
-                outcome = self
-                    .offline
-                    .respond(id, &ending.response, &ending, &mut Unobserved);
-            }
-            self.open.insert(now + takes, id, ending.clone());
-            let blamed = outcome
-                .log_entry
-                .as_ref()
-                .and_then(|entry| self.policy.limit(entry.field("limit")?));
-            let told = outcome
-                .refusal
-                .map(|code| code.as_told(blamed.map(|limit| &**limit)));
-            let passed_with = if is_answered_by_upstream {
-                upstream_status
-            } else {
-                200
+            let sent = Sent {
+                place,
+                line,
+                case,
+                request,
+                at,
+                expectation: expectation.clone(),
+                ending: ending.clone(),
+                takes,
             };
-            let reply = told.map_or((passed_with, None), |(status, code)| (status, Some(code)));
-            if let (None, Some((expected, got))) = (
-                &failure,
-                difference(&expectation, &outcome, reply, request == repeat),
-            ) {
-                let deciding_limit = outcome
-                    .log_entry
-                    .as_ref()
-                    .and_then(|entry| entry.field("limit"))
-                    .map(String::from);
-                // A query can hold a key.
-                let case = case
-                    .name
-                    .clone()
-                    .unwrap_or_else(|| case.request.split('?').next().unwrap_or_default().into());
-                failure = Some(Failure {
-                    file: String::new(),
-                    line: 0,
-                    case,
-                    request,
-                    time: utc(now),
-                    expected,
-                    got,
-                    deciding_limit,
-                });
+            if outcome.is_waiting {
+                self.waiting.insert(id, sent);
+            } else {
+                self.judge(at, id, sent, outcome);
             }
         }
-        Ok(failure)
+        Ok(())
+    }
+
+    /// Takes a request's verdict, which it has had at this time.
+    fn judge(&mut self, now: Millis, id: u32, sent: Sent, mut outcome: Outcome) {
+        let Sent { case, ending, .. } = &sent;
+        let passed_with = match case.response.status {
+            Some(status) if outcome.goes_on => status,
+            _ => 200,
+        };
+        if outcome.goes_on {
+            outcome = self
+                .offline
+                .respond(id, &ending.response, ending, &mut Unobserved);
+        }
+        self.open.insert(now + sent.takes, id, ending.clone());
+        let deciding_limit = outcome
+            .log_entry
+            .as_ref()
+            .and_then(|entry| entry.field("limit"));
+        let blamed = deciding_limit.and_then(|name| self.policy.limit(name));
+        let told = outcome
+            .refusal
+            .map(|code| code.as_told(blamed.map(|limit| &**limit)));
+        let reply = told.map_or((passed_with, None), |(status, code)| (status, Some(code)));
+        let is_last = sent.request == case.repeat.unwrap_or(1);
+        // A request that has waited is judged after later ones.
+        if self
+            .failures
+            .get(&sent.place)
+            .is_some_and(|first| first.request < sent.request)
+        {
+            return;
+        }
+        if let Some((expected, got)) = difference(&sent.expectation, &outcome, reply, is_last) {
+            // A query can hold a key.
+            let request_line = || case.request.split('?').next().unwrap_or_default().into();
+            let failure = Failure {
+                file: self.file.display().to_string(),
+                line: sent.line,
+                case: case.name.clone().unwrap_or_else(request_line),
+                request: sent.request,
+                time: utc(sent.at),
+                expected,
+                got,
+                deciding_limit: deciding_limit.map(String::from),
+            };
+            self.failures.insert(sent.place, failure);
+        }
     }
 
     fn set_credit(&mut self, credit: Figure, request: Request) -> Result<()> {
@@ -203,10 +238,20 @@ impl<'a> Run<'a> {
     }
 
     fn advance(&mut self, now: Millis) {
-        while let Some((ends_at, id, ending)) = self.open.next_ended(now) {
-            self.offline.advance(ends_at, &mut Unobserved);
-            self.offline
-                .end(id, Some(&ending.response), &ending, &mut Unobserved);
+        while let Some(happening) = self.open.next_event(&mut self.offline, now) {
+            match happening {
+                Happening::End(at, id, ending) => {
+                    self.offline.advance(at, &mut Unobserved);
+                    self.offline
+                        .end(id, Some(&ending.response), &ending, &mut Unobserved);
+                }
+                Happening::Alarm(at) => self.offline.advance(at, &mut Unobserved),
+                Happening::WaitEnded(ended) => {
+                    if let Some(sent) = self.waiting.remove(&ended.stream) {
+                        self.judge(ended.at, ended.stream, sent, ended.outcome);
+                    }
+                }
+            }
         }
         self.offline.advance(now, &mut Unobserved);
         self.now = Some(now);
@@ -383,6 +428,12 @@ fn difference(
             "retry_after".into(),
             digits(expectation.retry_after),
             header("retry-after"),
+        ));
+        let waited = logged("waited").and_then(|time| time.parse().ok());
+        pairs.push((
+            "waited".into(),
+            expectation.waited().ok().flatten().map(in_units),
+            Some(in_units(waited.unwrap_or(0))),
         ));
         pairs.extend(
             expectation

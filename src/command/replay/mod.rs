@@ -18,6 +18,7 @@ use tollgate_operations::text_file;
 use crate::output::{Output, count, warn};
 use crate::policy_file::PolicyFile;
 use crate::redis_flags::RedisFlags;
+use crate::waits::in_units;
 use caller::Callers;
 use records::Records;
 use report::{Report, UNREAD_DIRECTORY};
@@ -106,7 +107,20 @@ impl Replay {
                     row.limit.clone().unwrap_or_default(),
                 ]
             };
-            return output.rows(["LINE", "VERDICT", "LIMIT"], verdicts.into_rows()?, cells);
+            if policy.longest_wait().is_none() {
+                return output.rows(["LINE", "VERDICT", "LIMIT"], verdicts.into_rows()?, cells);
+            }
+            let with_wait = |row: &run::EntryVerdict| {
+                let [line, verdict, limit] = cells(row);
+                [
+                    line,
+                    verdict,
+                    limit,
+                    row.waited.map(in_units).unwrap_or_default(),
+                ]
+            };
+            let columns = ["LINE", "VERDICT", "LIMIT", "WAITED"];
+            return output.rows(columns, verdicts.into_rows()?, with_wait);
         }
         report.keep_top_callers(self.top);
         output.report(&report, Report::lines)

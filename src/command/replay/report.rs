@@ -9,6 +9,7 @@ use tollgate_core::policy::Policy;
 use tollgate_operations::time::utc;
 
 use crate::output::{count, table};
+use crate::waits::Waits;
 
 /// Refused callers that are told apart, over all limits. Further ones count in the totals only.
 const MAX_CALLERS: usize = 100_000;
@@ -21,6 +22,8 @@ pub const UNREAD_DIRECTORY: &str = "the plans, caps and grants in the Redis dire
 pub struct Report {
     pub requests: u64,
     pub refused: u64,
+    /// Requests that would have waited, and then gone on.
+    pub delayed: u64,
     /// Turned away for their key or their form, by error code.
     pub rejected: BTreeMap<&'static str, u64>,
     pub unreadable_lines: u64,
@@ -53,6 +56,9 @@ pub struct LimitReport {
     refused: u64,
     /// Requests for which the log lacked an attribute, by its name.
     pub lacked: BTreeMap<String, u64>,
+    /// Only for a limit with `wait`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waits: Option<Waits>,
     callers: Vec<Caller>,
     #[serde(skip)]
     tally: HashMap<String, (u64, Millis)>,
@@ -71,6 +77,7 @@ impl Report {
             name: limit.name.clone(),
             shadow: limit.shadow,
             is_balance: limit.is_balance(),
+            waits: limit.wait.filter(|_| !limit.shadow).map(Waits::new),
             ..Default::default()
         });
         Self {
@@ -130,6 +137,12 @@ impl Report {
             count(self.requests, "request"),
             self.refused
         )];
+        if self.limits.iter().any(|limit| limit.waits.is_some()) {
+            lines.push(format!(
+                "{} would have waited, and then gone on.",
+                self.delayed
+            ));
+        }
         if self.unread_directory {
             lines.push(format!("But {UNREAD_DIRECTORY}."));
         }
@@ -177,6 +190,14 @@ impl Report {
                 ]
             }),
         ));
+        let waits = self.limits.iter();
+        let waits: Vec<_> = waits
+            .filter_map(|limit| Some(limit.waits.as_ref()?.row(name(limit))))
+            .collect();
+        if !waits.is_empty() {
+            lines.push(String::new());
+            lines.extend(table(Waits::COLUMNS, waits));
+        }
         if self.limits.iter().any(|limit| !limit.callers.is_empty()) {
             let callers = self.limits.iter().flat_map(|limit| {
                 limit.callers.iter().map(move |caller| {

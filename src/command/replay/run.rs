@@ -1,27 +1,30 @@
 //! Feeds logged requests and their responses to the state machine, and tallies what it decides.
 
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tollgate_core::classify::{Identity, Matcher};
-use tollgate_core::exchange::{Observer, Offline, Outcome, Response};
+use tollgate_core::exchange::{EndedWait, Observer, Offline, Outcome, Response};
 use tollgate_core::limit::Millis;
 use tollgate_core::policy::{Attribute, Blocks, Code, CostSource, Limit, Policy};
-use tollgate_core::store::{Failure, Fit, Standing};
+use tollgate_core::store::{Failure, Fit, Standing, StreamId};
 use tollgate_operations::sorter::Sorter;
 
 use super::caller::{Callers, Logged, cost_fields};
 use super::log::LogLine;
 use super::report::Report;
-use crate::open_streams::OpenStreams;
+use crate::open_streams::{Happening, OpenStreams};
 
 pub struct Run<'a> {
     policy: &'a Policy,
     callers: &'a Callers<'a>,
     offline: Offline,
     open: OpenStreams<Replayed>,
+    /// The worker bounds how many there are.
+    waiting: HashMap<StreamId, Replayed>,
     report: Report,
     verdicts: Option<Sorter<EntryVerdict>>,
 }
@@ -32,6 +35,8 @@ pub struct EntryVerdict {
     pub line: u64,
     pub verdict: String,
     pub limit: Option<String>,
+    /// In milliseconds.
+    pub waited: Option<Millis>,
 }
 
 /// One line, and what has been learnt of it so far.
@@ -40,12 +45,14 @@ struct Replayed {
     identity: Identity,
 }
 
-/// Hears the decisions about one line.
+/// Hears the decisions about the line at hand, and about those that wait.
 struct Tally<'a> {
     policy: &'a Policy,
     callers: &'a Callers<'a>,
-    line: &'a LogLine,
-    identity: &'a mut Identity,
+    at_hand: Option<(&'a LogLine, &'a mut Identity)>,
+    waiting: &'a HashMap<StreamId, Replayed>,
+    /// The line that the decisions are about, if that has waited.
+    waiter: Option<&'a Replayed>,
     report: &'a mut Report,
     is_out_of_room: bool,
 }
@@ -63,6 +70,7 @@ impl<'a> Run<'a> {
             callers,
             offline,
             open: OpenStreams::new(),
+            waiting: HashMap::new(),
             report,
             verdicts: lists_verdicts.then(Sorter::default),
         }
@@ -77,16 +85,37 @@ impl<'a> Run<'a> {
             identity: Identity::default(),
         };
         let headers = self.callers.request(&replayed.line);
-        let (id, outcome) = self.observed(&mut replayed, |offline, stream, tally| {
-            offline.advance(stream.line.time, tally);
-            offline.request(headers, stream, tally)
-        })?;
-        if outcome.goes_on {
-            self.open
-                .insert(replayed.line.time + replayed.line.duration, id, replayed);
+        let (id, outcome) = self.observed(
+            replayed.line.time,
+            &mut replayed,
+            |offline, stream, tally| offline.request(headers, stream, tally),
+        )?;
+        if outcome.is_waiting {
+            self.waiting.insert(id, replayed);
             return Ok(());
         }
-        self.conclude(&replayed.line, &outcome)
+        self.follow(replayed.line.time, id, replayed, &outcome)
+    }
+
+    /// Takes a request's verdict, which it has had at this time.
+    fn follow(
+        &mut self,
+        now: Millis,
+        id: StreamId,
+        replayed: Replayed,
+        outcome: &Outcome,
+    ) -> Result<()> {
+        if !outcome.goes_on {
+            return self.conclude(&replayed.line, outcome);
+        }
+        // What it has waited in the log was no time of the upstream's.
+        let line = &replayed.line;
+        let waited = line
+            .logged_by_tollgate("waited")
+            .and_then(|time| time.parse().ok());
+        let takes = line.duration.saturating_sub(waited.unwrap_or(0));
+        self.open.insert(now + takes, id, replayed);
+        Ok(())
     }
 
     pub fn finish(mut self) -> Result<(Report, Option<Sorter<EntryVerdict>>)> {
@@ -95,36 +124,70 @@ impl<'a> Run<'a> {
     }
 
     fn end_streams(&mut self, now: Millis) -> Result<()> {
-        while let Some((ends_at, id, mut replayed)) = self.open.next_ended(now) {
-            let response = response_of(self.policy, &replayed.line);
-            let outcome = self.observed(&mut replayed, |offline, stream, tally| {
-                offline.advance(ends_at, tally);
-                let outcome = response
-                    .as_ref()
-                    .map(|response| offline.respond(id, response, stream, tally));
-                let at_end = offline.end(id, response.as_ref(), stream, tally);
-                outcome.unwrap_or(at_end)
-            })?;
-            self.conclude(&replayed.line, &outcome)?;
+        while let Some(happening) = self.open.next_event(&mut self.offline, now) {
+            match happening {
+                Happening::End(at, id, replayed) => self.end_stream(at, id, replayed)?,
+                Happening::Alarm(at) => {
+                    self.tallied(None, |offline, tally| offline.advance(at, tally))?
+                }
+                Happening::WaitEnded(EndedWait {
+                    at,
+                    stream,
+                    outcome,
+                }) => {
+                    if let Some(replayed) = self.waiting.remove(&stream) {
+                        self.report.delayed += u64::from(outcome.goes_on);
+                        self.follow(at, stream, replayed, &outcome)?;
+                    }
+                }
+            }
         }
         Ok(())
     }
 
+    fn end_stream(&mut self, now: Millis, id: StreamId, mut replayed: Replayed) -> Result<()> {
+        let response = response_of(self.policy, &replayed.line);
+        let outcome = self.observed(now, &mut replayed, |offline, stream, tally| {
+            let outcome = response
+                .as_ref()
+                .map(|response| offline.respond(id, response, stream, tally));
+            let at_end = offline.end(id, response.as_ref(), stream, tally);
+            outcome.unwrap_or(at_end)
+        })?;
+        self.conclude(&replayed.line, &outcome)
+    }
+
+    /// Lets the time pass until `now`, and then feeds the worker something of this line's.
     fn observed<T>(
         &mut self,
+        now: Millis,
         Replayed { line, identity }: &mut Replayed,
         feed: impl FnOnce(&mut Offline, &Logged, &mut Tally) -> T,
+    ) -> Result<T> {
+        let (callers, line) = (self.callers, &*line);
+        self.tallied(Some((line, identity)), |offline, tally| {
+            offline.advance(now, tally);
+            tally.waiter = None;
+            feed(offline, &Logged { callers, line }, tally)
+        })
+    }
+
+    fn tallied<T>(
+        &mut self,
+        at_hand: Option<(&LogLine, &mut Identity)>,
+        feed: impl FnOnce(&mut Offline, &mut Tally) -> T,
     ) -> Result<T> {
         let (policy, callers) = (self.policy, self.callers);
         let mut tally = Tally {
             policy,
             callers,
-            line,
-            identity,
+            at_hand: at_hand.map(|(line, identity)| (line, &mut *identity)),
+            waiting: &self.waiting,
+            waiter: None,
             report: &mut self.report,
             is_out_of_room: false,
         };
-        let result = feed(&mut self.offline, &Logged { callers, line }, &mut tally);
+        let result = feed(&mut self.offline, &mut tally);
         callers.check_records()?;
         ensure!(
             !tally.is_out_of_room,
@@ -156,6 +219,7 @@ impl<'a> Run<'a> {
             line: line.number,
             verdict: logged("verdict").unwrap_or("free".into()),
             limit: logged("limit"),
+            waited: logged("waited").and_then(|time| time.parse().ok()),
         };
         verdicts.insert(&[&line.number.to_be_bytes()], &verdict)
     }
@@ -228,7 +292,11 @@ impl Tally<'_> {
 
 impl Observer for Tally<'_> {
     fn classified(&mut self, request: &Matcher) {
-        self.identity.clone_from(request.identity);
+        let Some((line, identity)) = &mut self.at_hand else {
+            return;
+        };
+        identity.clone_from(request.identity);
+        let line = *line;
         let policy = self.policy;
         for limit in request.matching_limits() {
             // What the limit would have read, and had to do without.
@@ -254,9 +322,8 @@ impl Observer for Tally<'_> {
                 .unwrap_or_default();
             if let Some(first) = fields.first().filter(|_| {
                 fields.iter().all(|name| {
-                    self.line
-                        .field(name)
-                        .or(self.line.logged_by_tollgate(name).as_deref())
+                    line.field(name)
+                        .or(line.logged_by_tollgate(name).as_deref())
                         .is_none()
                 })
             }) {
@@ -268,12 +335,27 @@ impl Observer for Tally<'_> {
     fn decided(&mut self, standing: &Standing) {
         let limit = &mut self.report.limits[standing.limit.position];
         limit.applied += 1;
-        if standing.fit != Fit::Now {
-            let caller = self
-                .callers
-                .describe(self.identity, &standing.limit.per, self.line);
+        let of_waiter = self.waiter.map(|waiter| (&waiter.line, &waiter.identity));
+        let at_hand = self
+            .at_hand
+            .as_ref()
+            .map(|(line, identity)| (*line, &**identity));
+        if standing.fit != Fit::Now
+            && let Some((line, identity)) = of_waiter.or(at_hand)
+        {
+            let caller = self.callers.describe(identity, &standing.limit.per, line);
             self.report
-                .count_refusal(standing.limit.position, caller, self.line.time);
+                .count_refusal(standing.limit.position, caller, line.time);
+        }
+    }
+
+    fn turns_to(&mut self, stream: StreamId) {
+        self.waiter = self.waiting.get(&stream);
+    }
+
+    fn waited(&mut self, limit: &Limit, time: Millis) {
+        if let Some(waits) = &mut self.report.limits[limit.position].waits {
+            waits.add(time);
         }
     }
 

@@ -113,6 +113,16 @@ impl Debt {
         }
     }
 
+    /// The most room that it makes on its counter.
+    pub fn handed_back(&self) -> u64 {
+        let taken = match self.change {
+            Change::ReleaseSlot(_) => 1,
+            Change::Spend { held, .. } => held,
+            change => change.payment().map_or(0, |paid| paid.amount),
+        };
+        taken.saturating_sub(self.cost)
+    }
+
     /// Whether the end of its lease would put right all that it does.
     pub fn only_concerns_a_lease(&self) -> bool {
         self.change.is_renewal() || self.change.lease().is_some() && self.cost == 0

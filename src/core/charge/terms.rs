@@ -34,6 +34,8 @@ pub enum Action {
     Take,
     /// Refuse the request if the cost would not fit, but take nothing.
     Check,
+    /// The same for a request that will wait if the cost does not fit, so that the store sees no refusal.
+    Peek,
     /// Only read the counter.
     Read,
     /// The same, where a reading of up to a second ago will do.
@@ -111,7 +113,7 @@ impl Charge {
 
     /// Whether the cost must fit for the charge to go ahead.
     pub fn must_fit(&self) -> bool {
-        self.takes() || self.action == Action::Check
+        self.takes() || matches!(self.action, Action::Check | Action::Peek)
     }
 
     /// Whether the cost goes on the counter if the request is admitted.
@@ -128,10 +130,29 @@ impl Charge {
         self.must_fit() && (is_prepayment || !self.limit.shadow)
     }
 
+    /// Whether the request may wait for this to fit.
+    pub fn may_wait(&self) -> bool {
+        self.limit.wait.is_some() && self.can_refuse()
+    }
+
+    /// What it takes from those who wait behind it.
+    pub fn weight(&self) -> u64 {
+        if self.takes() { self.cost } else { 0 }
+    }
+
+    /// Asks whether this would fit, and takes nothing.
+    pub fn peek(&self) -> Self {
+        let action = match self.limit.wait {
+            Some(_) => Action::Peek,
+            None => Action::Check,
+        };
+        self.with(action, self.cost)
+    }
+
     /// Whether the other charges go ahead if the store fails for this one.
     pub fn may_fail(&self) -> bool {
         match self.action {
-            Action::Take | Action::Check | Action::TakeSlot(_) | Action::Hold(_) => {
+            Action::Take | Action::Check | Action::Peek | Action::TakeSlot(_) | Action::Hold(_) => {
                 self.limit.shadow || self.limit.on_failure == OnFailure::Allow
             }
             Action::ReadRecent | Action::Prepay { .. } => false,

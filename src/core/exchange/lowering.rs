@@ -34,10 +34,13 @@ pub(super) fn maximum_within_rest(
         .filter(|standing| standing.refuses())
     {
         let is_its = |charge: &&Charge| charge.limit.position == standing.limit.position;
-        let (tariff, rate) = (charges.iter().find(is_its)?.tariff()?, standing.rate);
-        if would_fit_soon(standing, call.reservation(tariff)) {
-            return None;
-        }
+        let (tariff, rate) = (charges.iter().find(is_its)?.tariff(), standing.rate);
+        let tariff = tariff.filter(|tariff| !would_fit_soon(standing, call.reservation(*tariff)));
+        let tariff = match tariff {
+            // The call will wait for this limit, and may need a lower maximum for another.
+            None if standing.is_worth_waiting(0, 0) => continue,
+            tariff => tariff?,
+        };
         let room = rate.capacity.saturating_sub(rate.load(&standing.before));
         lowered = call.maximum_within(tariff, room, lowered)?;
     }

@@ -14,6 +14,7 @@ mod meter;
 mod obligations;
 mod observer;
 mod offline;
+mod queue;
 mod receipt;
 mod responder;
 mod senders;
@@ -32,7 +33,7 @@ mod tests;
 
 pub use event::{Event, Next, Step};
 pub use observer::{Observer, Unobserved};
-pub use offline::{Offline, Outcome, Response};
+pub use offline::{EndedWait, Offline, Outcome, Response};
 pub use receipt::{Receipt, receipt_property};
 pub use responder::LOG_PROPERTY;
 pub use upload::{HOLDER_HEADER, Ticket};

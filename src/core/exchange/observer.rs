@@ -2,8 +2,9 @@
 
 use crate::charge::Debt;
 use crate::classify::Matcher;
+use crate::limit::Millis;
 use crate::policy::{Attribute, Code, Limit};
-use crate::store::{Failure, Standing};
+use crate::store::{Failure, Standing, StreamId};
 
 /// Hears of each decision as it is made.
 pub trait Observer {
@@ -21,6 +22,12 @@ pub trait Observer {
 
     /// A limit matched, and counts the request by its caller, since it lacked such an attribute.
     fn stood_in(&mut self, _limit: &Limit) {}
+
+    /// A request's wait is over, whatever has come of it. This limit was the last to hold it up.
+    fn waited(&mut self, _limit: &Limit, _time: Millis) {}
+
+    /// Under a policy with `wait`, the decisions that follow are about this stream.
+    fn turns_to(&mut self, _stream: StreamId) {}
 
     /// Tollgate answered a request with an error of its own.
     fn refused(&mut self, _code: Code) {}

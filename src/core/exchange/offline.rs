@@ -1,7 +1,7 @@
 //! A worker with no Envoy and no Redis, on a clock that its user sets. `explain`, `replay` and
 //! `test` run requests through it, and so take the very steps that the filter takes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
 use super::event::{Event, Next, Step};
@@ -23,6 +23,14 @@ pub struct Offline {
     last_id: u32,
     /// Each open stream's last entry for the access log, which Envoy would keep.
     log_entries: HashMap<u32, LogEntry>,
+    ended_waits: VecDeque<EndedWait>,
+}
+
+/// What has become of a request that had to wait.
+pub struct EndedWait {
+    pub at: Millis,
+    pub stream: u32,
+    pub outcome: Outcome,
 }
 
 /// A whole response from the upstream.
@@ -38,6 +46,8 @@ pub struct Response {
 pub struct Outcome {
     /// False if the filter answered the client itself.
     pub goes_on: bool,
+    /// The request waits for room, and [`Offline::next_ended_wait`] will tell the rest.
+    pub is_waiting: bool,
     pub refusal: Option<Code>,
     /// The headers that the filter set.
     pub headers: Vec<Header>,
@@ -59,8 +69,11 @@ impl Offline {
         let memory = Rc::new(Memory::default());
         let mut store = LocalStore::new(Self::table(&memory, &policy));
         store.blocks = blocks;
+        let mut worker = Worker::new(policy, Box::new(store), 0);
+        worker.have_no_rivals();
         Self {
-            worker: Worker::new(policy, Box::new(store), 0),
+            worker,
+            ended_waits: VecDeque::new(),
             memory,
             last_id: 0,
             log_entries: HashMap::new(),
@@ -79,13 +92,28 @@ impl Offline {
 
     /// Lets the time pass until `now`. It never goes back.
     pub fn advance(&mut self, now: Millis, observer: &mut dyn Observer) {
-        while let Some(Uptime(due)) = self.worker.next_timer().filter(|due| due.0 <= now) {
+        loop {
+            let due = [self.worker.next_timer(), self.worker.next_alarm()];
+            let Some(Uptime(due)) = due.into_iter().flatten().min().filter(|due| due.0 <= now)
+            else {
+                break;
+            };
             self.memory.now.set(due);
             let environment = &mut Observed { now: due, observer };
             self.worker.tick(environment);
-            self.worker.next_step(environment);
+            self.take_steps(None, environment);
         }
         self.memory.now.set(now.max(self.memory.now.get()));
+    }
+
+    /// When a wait may end next, unless a stream's end makes room before. `None` if no request waits.
+    pub fn next_alarm(&self) -> Option<Millis> {
+        self.worker.next_alarm().map(|due| due.0)
+    }
+
+    /// The next of the waits that have ended. If its request goes on, it stays open until [`Self::end`].
+    pub fn next_ended_wait(&mut self) -> Option<EndedWait> {
+        self.ended_waits.pop_front()
     }
 
     /// Begins a stream, and returns its number. If it goes on, it stays open until [`Self::end`].
@@ -159,10 +187,30 @@ impl Offline {
             now: self.memory.now.get(),
             observer,
         };
-        let mut step = self.worker.handle(id, event, environment);
-        while let Some((_, answered)) = self.worker.next_step(environment) {
-            step = answered;
+        let step = self.worker.handle(id, event, environment);
+        let step = self.take_steps(Some(id), environment).unwrap_or(step);
+        self.conclude(id, step)
+    }
+
+    /// Returns the step of the stream at hand, if there is one. Any other stream's ends its wait.
+    fn take_steps(&mut self, at_hand: Option<u32>, environment: &mut Observed) -> Option<Step> {
+        let mut its_step = None;
+        while let Some((stream, step)) = self.worker.next_step(environment) {
+            if Some(stream) == at_hand {
+                its_step = Some(step);
+            } else {
+                let (at, outcome) = (environment.now, self.conclude(stream, step));
+                self.ended_waits.push_back(EndedWait {
+                    at,
+                    stream,
+                    outcome,
+                });
+            }
         }
+        its_step
+    }
+
+    fn conclude(&mut self, id: u32, mut step: Step) -> Outcome {
         step.log_entry = step.log_entry.or(self.log_entries.remove(&id));
         if let Some(entry) = &mut step.log_entry {
             entry.0.push_str(&step.costs.0);
@@ -183,13 +231,8 @@ impl Outcome {
             next, log_entry, ..
         }: Step,
     ) -> Self {
-        let set_by = |edits: Vec<Edit>| {
-            let headers = edits.into_iter().filter_map(|edit| match edit {
-                Edit::Set(header) | Edit::Add(header) => Some(header),
-                Edit::Remove(_) | Edit::Body(_) => None,
-            });
-            headers.collect()
-        };
+        let set_by = |edits: Vec<Edit>| edits.into_iter().filter_map(Edit::into_header).collect();
+        let is_waiting = matches!(next, Next::Wait);
         let mut body = Vec::new();
         let (goes_on, headers) = match next {
             Next::Forward(edits) | Next::Release(_, edits) => (true, set_by(edits)),
@@ -209,6 +252,7 @@ impl Outcome {
         let verdict = log_entry.as_ref().and_then(|entry| entry.field("verdict"));
         Self {
             goes_on,
+            is_waiting,
             refusal: verdict.and_then(Code::named),
             headers,
             body,

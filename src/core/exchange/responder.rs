@@ -1,13 +1,15 @@
 //! Gathers what was decided about one request, and tells the client and the access log.
 
 use std::mem;
+use std::num::NonZeroU64;
 
 use super::event::{Next, Step};
 use super::observer::Observer;
 use crate::classify::{Headers, Request, Stream};
+use crate::limit::Millis;
 use crate::policy::{Code, Limit, Policy};
 use crate::reply::{Client, Edit, LocalReply, LogEntry, OtherRun, Refusal, RequestId};
-use crate::reply::{annotate, deciding, described, tell_maximum, usage_reply};
+use crate::reply::{annotate, deciding, described, tell_figure, usage_reply};
 use crate::store::{Decision, Fit, Standing, Verdict};
 
 /// The property that holds the log entry. Envoy keeps it in the filter state, as `wasm.tollgate`.
@@ -30,7 +32,8 @@ pub(super) struct Responder {
     /// What a refusal that no limit gave is about.
     reason: String,
     pub standings: Vec<Standing>,
-    maximum: Option<u64>,
+    maximum: Option<NonZeroU64>,
+    waited: Option<NonZeroU64>,
     /// The store failed for a limit, and the request or its response went on all the same.
     is_uncounted: bool,
     /// The request goes into a history, so the log must have it even if no limit has a standing.
@@ -61,9 +64,15 @@ impl Responder {
 
     /// The call goes upstream with this maximum in the place of its own.
     pub fn note_maximum(&mut self, tokens: u64) {
-        self.maximum = Some(tokens);
+        self.maximum = NonZeroU64::new(tokens);
         self.caller
             .extend([" max_tokens=", itoa::Buffer::new().format(tokens)]);
+    }
+
+    pub fn note_wait(&mut self, time: Millis) {
+        self.waited = NonZeroU64::new(time);
+        self.caller
+            .extend([" waited=", itoa::Buffer::new().format(time)]);
     }
 
     pub fn note_verdict(&mut self, verdict: Verdict, observer: &mut dyn Observer) {
@@ -127,7 +136,7 @@ impl Responder {
             &Headers::default(),
             None,
         );
-        edits.extend(self.maximum_edits(policy));
+        self.tell_figures(policy, &mut edits);
         for edit in &mut edits {
             if let Edit::Set(header) = edit {
                 *edit = Edit::Add(mem::take(header));
@@ -181,17 +190,22 @@ impl Responder {
             described(standings, None),
             &[self.reason.as_str(), &self.caller].concat(),
         );
-        (
-            Refusal {
-                policy,
-                code,
-                standings,
-                id: self.id,
-                reason: self.reason.strip_prefix(" reason=").unwrap_or_default(),
-            }
-            .reply(&self.client),
-            entry,
-        )
+        let mut reply = Refusal {
+            policy,
+            code,
+            standings,
+            id: self.id,
+            reason: self.reason.strip_prefix(" reason=").unwrap_or_default(),
+        }
+        .reply(&self.client);
+        if self.waited.is_some() {
+            let mut edits = Vec::new();
+            self.tell_figures(policy, &mut edits);
+            reply
+                .headers
+                .extend(edits.into_iter().filter_map(Edit::into_header));
+        }
+        (reply, entry)
     }
 
     pub fn report_usage(&self, policy: &Policy, standings: &[Standing]) -> Step {
@@ -211,7 +225,7 @@ impl Responder {
             &headers,
             later.as_ref(),
         );
-        edits.extend(self.maximum_edits(policy));
+        self.tell_figures(policy, &mut edits);
         // A later instance knows more about the caller, so its entry stands.
         let log_entry = self.log_entry().filter(|_| later.is_none());
         Step {
@@ -239,9 +253,17 @@ impl Responder {
         Some(LogEntry::new(self.id, verdict, named, shown, &self.caller))
     }
 
-    fn maximum_edits(&self, policy: &Policy) -> Vec<Edit> {
-        let edits = |tokens| tell_maximum(&policy.response, &self.client, tokens);
-        self.maximum.map(edits).unwrap_or_default()
+    /// Adds the headers for a maximum that was lowered, and for a wait.
+    fn tell_figures(&self, policy: &Policy, edits: &mut Vec<Edit>) {
+        let mut tell = |name, figure: NonZeroU64| {
+            tell_figure(&policy.response, &self.client, (name, figure.get()), edits)
+        };
+        if let Some(tokens) = self.maximum {
+            tell("x-ratelimit-max-tokens", tokens);
+        }
+        if let Some(time) = self.waited {
+            tell("x-ratelimit-waited", time);
+        }
     }
 
     fn place_of(&self, standing: &Standing) -> Option<usize> {

@@ -113,6 +113,29 @@ impl Rate {
         })
     }
 
+    /// The first moment at which `cost` can fit, if others take `ahead` first and as soon as they can.
+    pub fn fits_behind(&self, counter: &Counter, ahead: u64, mut cost: u64) -> Option<Millis> {
+        if !self.can_ever_fit(cost) {
+            return None;
+        }
+        let mut counter = *counter;
+        let total = ahead.saturating_add(counter.used.min(self.capacity) + cost);
+        let full_windows = total.saturating_sub(1) / self.capacity;
+        if self.algorithm == Algorithm::TokenBucket || ahead == 0 || full_windows == 0 {
+            counter.take(ahead);
+        } else {
+            let window = self.window.around(counter.at);
+            let later = (full_windows - 1).saturating_mul(window.end - window.start);
+            counter.at = window.end.saturating_add(later).min(LAST_TIME);
+            (counter.used, counter.carry) = (0, self.capacity);
+            cost = total - full_windows * self.capacity;
+        }
+        if self.fits(&counter, cost) {
+            return Some(counter.at);
+        }
+        self.fits_at(&counter, cost)
+    }
+
     /// When the whole capacity is back, and the counter can be forgotten.
     pub fn resets_at(&self, counter: &Counter) -> Millis {
         match self.algorithm {

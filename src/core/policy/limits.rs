@@ -50,6 +50,8 @@ pub struct Limit {
     pub burst: Option<u64>,
     /// How long a worker may hold tokens that it has taken ahead.
     pub prepay: Option<Millis>,
+    /// How long a request may wait for room.
+    pub wait: Option<Millis>,
     pub plans: BTreeMap<Vec<u8>, Allowance>,
     pub cap_from: Option<Attribute>,
     pub grant_from: Option<Attribute>,
@@ -152,6 +154,12 @@ impl Limit {
     pub fn has_reservations(&self) -> bool {
         let reserve = self.cost.of_response().and_then(|cost| cost.reserve);
         (reserve.is_some() || self.cost.measure().is_some()) && !self.is_balance()
+    }
+
+    /// Whether only time makes room on its counters, so that a wait can be worked out beforehand.
+    pub fn is_foreseeable(&self) -> bool {
+        !matches!(self.algorithm, Algorithm::Concurrency | Algorithm::Balance)
+            && !self.has_reservations()
     }
 
     /// Whether it is prepaid credit.
@@ -324,6 +332,7 @@ impl Limit {
                 .then(|| node.optional("burst", burst))
                 .flatten(),
             prepay: node.optional("prepay", |node| node.duration("100ms", "1m")),
+            wait: node.optional("wait", |node| node.duration("10ms", "5m")),
             plans: node
                 .optional("plans", |node| read_plans(node, attributes, unit))
                 .unwrap_or_default(),
@@ -353,6 +362,13 @@ impl Limit {
         let waits_for_response = limit.counts.is_some() || limit.cost.of_response().is_some();
         if let Some(prepay) = node.get("prepay").filter(|_| waits_for_response) {
             prepay.doubt("needs a cost that is known before the request, so no `counts` and no cost from the response");
+        }
+        let is_charged_late =
+            limit.counts.is_some() && limit.cost.of_response().is_none() && !limit.is_balance();
+        if let Some(wait) = node.get("wait").filter(|_| is_charged_late) {
+            wait.doubt(
+                "needs a charge before the request, which a fixed cost with `counts` is not",
+            );
         }
         if knows_algorithm {
             limit.reservation_lease =

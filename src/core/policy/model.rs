@@ -13,6 +13,7 @@ use super::response::ResponseStyle;
 use super::rule::Rule;
 use super::store::StoreSettings;
 use super::text::{Regexes, Text};
+use crate::limit::Millis;
 
 /// Everything that one filter enforces. `docs/policy.md` describes each field.
 #[derive(Debug)]
@@ -63,6 +64,12 @@ impl Policy {
     /// Whether Redis keeps a history or a balance for it, and so the workers' marks without an expiry.
     pub fn keeps_ledger(&self) -> bool {
         self.keeps_history() || self.has_balance()
+    }
+
+    /// The longest `wait` of the limits that are enforced, if one has any.
+    pub fn longest_wait(&self) -> Option<Millis> {
+        let enforced = self.limits.iter().filter(|limit| !limit.shadow);
+        enforced.filter_map(|limit| limit.wait).max()
     }
 
     /// The limit that the store knows as `name`.

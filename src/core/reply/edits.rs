@@ -18,3 +18,13 @@ pub enum Edit {
     /// To the body of a request that the holder has.
     Body(Splice),
 }
+
+impl Edit {
+    /// The header that it sets or adds.
+    pub fn into_header(self) -> Option<Header> {
+        match self {
+            Self::Set(header) | Self::Add(header) => Some(header),
+            Self::Remove(_) | Self::Body(_) => None,
+        }
+    }
+}

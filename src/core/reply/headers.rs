@@ -103,22 +103,20 @@ pub fn annotate(
         .collect()
 }
 
-/// Tells the client that its call's most output has been lowered to this many tokens.
-pub fn tell_maximum(style: &ResponseStyle, client: &Client, tokens: u64) -> Vec<Edit> {
-    let name = header_name(
-        "x-ratelimit-max-tokens",
-        style.header_prefix.as_deref(),
-        None,
-    );
+/// Adds a header that only some responses have, given by its usual name, and lets a browser read it.
+pub fn tell_figure(
+    style: &ResponseStyle,
+    client: &Client,
+    (name, figure): (&'static str, u64),
+    edits: &mut Vec<Edit>,
+) {
+    let name = header_name(name, style.header_prefix.as_deref(), None);
     let exposure = client
         .origin
         .as_ref()
         .map(|_| cors::exposing([&*name].into_iter()));
-    let header = Edit::Set((name, digits(tokens)));
-    [header]
-        .into_iter()
-        .chain(exposure.map(Edit::Add))
-        .collect()
+    edits.push(Edit::Set((name, digits(figure))));
+    edits.extend(exposure.map(Edit::Add));
 }
 
 /// All the rate-limit headers for a reply of our own.

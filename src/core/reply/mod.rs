@@ -18,7 +18,7 @@ mod tests;
 pub use client::Client;
 pub use edits::{Edit, Header};
 pub use forward::request_edits;
-pub use headers::{annotate, deciding, described, refusal_code, tell_maximum};
+pub use headers::{annotate, deciding, described, refusal_code, tell_figure};
 pub use local_reply::{Content, LocalReply};
 pub use log_entry::{LogEntry, LoggedCosts, RequestId};
 pub use other_run::OtherRun;

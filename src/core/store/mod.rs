@@ -4,6 +4,7 @@ mod clocks;
 mod failure;
 mod interface;
 pub mod local;
+mod outlook;
 pub mod redis;
 mod shared_data;
 mod verdict;

@@ -9,7 +9,7 @@ use crate::reply::Edit;
 use crate::store::{Decision, Verdict};
 
 /// Other calls can take what is left between two tries.
-const MAX_TRIES: u8 = 3;
+pub(super) const MAX_TRIES: u8 = 3;
 
 impl Exchange {
     /// Asks for the request's admission. A call that its limits could never hold is lowered first.
@@ -29,21 +29,22 @@ impl Exchange {
         charges: &[Charge],
         verdict: &Verdict,
     ) -> Option<Vec<Charge>> {
+        let output = self.lower_maximum(charges, verdict)?;
+        let mut charges = charges.to_vec();
+        reserve_for(self.obligations.call()?, output, &mut charges);
+        let meter = &mut self.obligations.meter;
+        (meter.lowered, meter.tries) = (Some(output), meter.tries + 1);
+        Some(charges)
+    }
+
+    /// The maximum that gets the call past this verdict, if a lower one does.
+    pub fn lower_maximum(&self, charges: &[Charge], verdict: &Verdict) -> Option<u64> {
         let meter = &self.obligations.meter;
         if verdict.decision != Decision::Refused || meter.tries == MAX_TRIES {
             return None;
         }
         let call = self.obligations.call()?;
-        let output = maximum_within_rest(
-            call,
-            charges,
-            verdict,
-            meter.lowered.unwrap_or(call.demand.output),
-        )?;
-        let mut charges = charges.to_vec();
-        reserve_for(call, output, &mut charges);
-        let meter = &mut self.obligations.meter;
-        (meter.lowered, meter.tries) = (Some(output), meter.tries + 1);
-        Some(charges)
+        let output = meter.lowered.unwrap_or(call.demand.output);
+        maximum_within_rest(call, charges, verdict, output)
     }
 }

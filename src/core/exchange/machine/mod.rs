@@ -13,6 +13,7 @@ mod lowering;
 mod request;
 mod response;
 mod upload;
+mod waiting;
 
 use std::mem;
 use std::net::IpAddr;
@@ -81,7 +82,7 @@ enum State {
     },
     /// The request's body is being gathered.
     Uploading(Box<Upload>),
-    /// The store is being asked whether the request may go on.
+    /// The store is being asked whether the request may go on, or the request waits for room.
     Admitting {
         charges: Charges,
         edits: Vec<Edit>,
@@ -143,7 +144,7 @@ impl Exchange {
             && !self.obligations.follow_the_stream()
     }
 
-    /// Why its stream must end, if that is open, waits for nothing of ours, and has lost its access.
+    /// Why its stream must end, if that is open and has lost its access.
     pub fn review(
         &mut self,
         store: &mut dyn Store,
@@ -152,7 +153,7 @@ impl Exchange {
     ) -> Option<Withdrawal> {
         let (identity, key) = match (&mut self.state, &mut self.access) {
             (State::Uploading(upload), _) => (&mut upload.request.identity, &upload.key),
-            (State::Upstream | State::Streaming, Some(access)) => {
+            (State::Admitting { .. } | State::Upstream | State::Streaming, Some(access)) => {
                 (&mut access.identity, &access.key)
             }
             _ => return None,
@@ -389,7 +390,7 @@ impl Exchange {
     ) -> Step {
         if !matches!(
             state,
-            State::Uploading(_) | State::Upstream | State::Streaming
+            State::Uploading(_) | State::Admitting { .. } | State::Upstream | State::Streaming
         ) {
             return self.stay(state);
         }
@@ -401,6 +402,10 @@ impl Exchange {
                 next: Next::Reset,
                 ..step
             },
+            State::Admitting { .. } => {
+                self.abandon(state);
+                step
+            }
             _ => step,
         }
     }

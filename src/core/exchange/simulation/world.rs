@@ -63,6 +63,8 @@ struct Thread {
     envoy: Envoy,
     busy_until: Micros,
     is_waking: bool,
+    /// The last of its queues' alarms that is on the agenda.
+    alarm: Option<Uptime>,
     /// Its VM is destroyed as its last stream ends.
     is_replaced: bool,
     /// Replies come back in order.
@@ -74,6 +76,7 @@ enum Happening {
     Response(usize),
     End(usize),
     Wake,
+    Alarm,
     Tick,
     Death,
     Save,
@@ -119,6 +122,7 @@ impl World {
                 envoy: Envoy::new(),
                 busy_until: 0,
                 is_waking: false,
+                alarm: None,
                 is_replaced: false,
                 last_reply_at: 0,
             });
@@ -358,6 +362,7 @@ impl World {
                 self.work_as_root(number, &mut worker, clock);
                 self.plan(next, number, Happening::Tick);
             }
+            Happening::Alarm => self.work_as_root(number, &mut worker, clock),
             _ => {
                 thread.is_waking = false;
                 self.work_as_root(number, &mut worker, clock);
@@ -375,7 +380,12 @@ impl World {
         let thread = &mut self.threads[number];
         let must_wake = worker.has_work(clock.0) && !thread.is_waking;
         thread.is_waking |= must_wake;
+        let alarm = worker.next_alarm().filter(|alarm| *alarm > clock.0);
+        let is_new = mem::replace(&mut thread.alarm, alarm) != alarm;
         thread.worker = Some(worker);
+        if let Some(Uptime(alarm)) = alarm.filter(|_| is_new) {
+            self.plan(1000 * alarm, number, Happening::Alarm);
+        }
         if must_wake {
             self.plan(self.threads[number].busy_until, number, Happening::Wake);
         }

@@ -4,6 +4,7 @@
 //! client has left. What it owes then is the store's to deliver.
 
 mod bodies;
+mod waiting;
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, VecDeque};
@@ -13,6 +14,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use self::bodies::Bodies;
+use self::waiting::{Waiter, Waiting};
 use crate::classify::{Identity, Stream};
 use crate::exchange::access::Withdrawal;
 use crate::exchange::event::{Event, Next, Step};
@@ -59,6 +61,8 @@ pub struct Worker {
     /// Steps that no event of their own stream has brought about.
     interruptions: VecDeque<(StreamId, Step)>,
     bodies: Bodies,
+    /// `None` unless some limit has `wait`.
+    waiting: Option<Box<Waiting>>,
     random: fastrand::Rng,
 }
 
@@ -76,12 +80,14 @@ struct Tracked {
     gathered: usize,
     /// The wait that it asked for, and when that ends.
     timer: Option<(Millis, Uptime)>,
+    waiter: Option<Box<Waiter>>,
 }
 
 impl Worker {
     /// `seed` must differ between workers, since the ids of requests and slots come from it.
     pub fn new(policy: Rc<Policy>, store: Box<dyn Store>, seed: u64) -> Self {
         Self {
+            waiting: policy.longest_wait().map(|_| Box::new(Waiting::new(seed))),
             policy,
             store,
             exchanges: FxHashMap::default(),
@@ -127,6 +133,9 @@ impl Worker {
         } else {
             self.run(id, &mut tracked, event, environment)
         };
+        if tracked.waiter.is_some() && tracked.exchange.admission().is_none() {
+            self.abandon_wait(&mut tracked, environment);
+        }
         self.set_timer(id, &mut tracked, environment);
         if tracked.exchange.is_over() && tracked.place.is_none() {
             self.memory.release(tracked.memory);
@@ -143,7 +152,11 @@ impl Worker {
             if let Some(interruption) = self.interruptions.pop_front() {
                 return Some(interruption);
             }
-            let (id, event) = match self.store.next_answer() {
+            let answer = match self.waiting {
+                Some(_) => self.next_answer_or_turn(environment),
+                None => self.store.next_answer(),
+            };
+            let (id, event) = match answer {
                 Some((id, answer)) => {
                     report_failure(&answer, environment);
                     (id, Event::Answer(answer))
@@ -162,7 +175,10 @@ impl Worker {
 
     /// Whether [`Self::next_step`] or the store has something to do.
     pub fn has_work(&self, now: Uptime) -> bool {
-        !self.withdrawn.is_empty() || !self.interruptions.is_empty() || self.store.has_work(now)
+        !self.withdrawn.is_empty()
+            || !self.interruptions.is_empty()
+            || self.store.has_work(now)
+            || self.waiting.as_ref().is_some_and(|it| it.has_work(now))
     }
 
     /// Must be called as often as [`Store::tick_period`] says.
@@ -276,6 +292,7 @@ impl Worker {
             body: None,
             gathered: 0,
             timer: None,
+            waiter: None,
         })
     }
 
@@ -309,6 +326,13 @@ impl Worker {
                     .stop(|| environment.now()),
                 _ => {}
             }
+            if tracked.waiter.is_some() && self.keeps_waiting(tracked, &mut event, environment) {
+                return Step {
+                    receipt,
+                    upload,
+                    ..Next::Wait.into()
+                };
+            }
             let mut context = Context {
                 policy: &self.policy,
                 blocks: self.store.blocks(),
@@ -320,6 +344,9 @@ impl Worker {
             // Debts go first, so that the answer to the next question takes them into account.
             let address = tracked.exchange.sender.address;
             for debt in tracked.exchange.obligations.debts.drain(..) {
+                if let Some(waiting) = &mut self.waiting {
+                    waiting.note_debt(&debt, environment.now());
+                }
                 self.store.owe(debt, address, environment.now());
             }
             if !tracked.exchange.labels.is_empty()
@@ -339,7 +366,11 @@ impl Worker {
                     ..step
                 };
             };
-            let Some(answer) = self.ask(id, tracked, topic, environment) else {
+            let answer = match self.waiting {
+                Some(_) => self.ask_in_turn(id, tracked, topic, environment),
+                None => self.ask(id, tracked, topic, environment),
+            };
+            let Some(answer) = answer else {
                 return Step {
                     receipt,
                     upload,

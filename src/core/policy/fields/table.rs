@@ -91,6 +91,8 @@ sections! {
             "burst": Either(&[Number(1, MAX_AMOUNT), MONEY]),
             /// How long a worker may hold tokens that it takes ahead for a busy caller.
             "prepay": DURATION,
+            /// How long a request that does not fit may wait for room, in place of being refused.
+            "wait": DURATION,
             /// A plan's name to its limit.
             "plans": Map(&ALLOWANCE),
             /// An attribute that carries a cap.

@@ -229,10 +229,11 @@ impl<'a> Transaction<'a> {
         rate.advance(stored, self.now)
     }
 
-    /// For a limit on a language model's usage, how much of the counter is reserved, and since when.
+    /// For a limit on a language model's usage, or one with `wait`, how much of the counter is reserved, and since when.
     /// That is an entry of its own, beside the counter.
     fn reservations(&mut self, limit: &Limit, id: &CounterId) -> Option<Counter> {
-        limit.cost.measure().filter(|_| !limit.is_balance())?;
+        let is_asked_for = limit.cost.measure().is_some() || limit.wait.is_some();
+        (is_asked_for && limit.has_reservations()).then_some(())?;
         let none = Counter {
             algorithm: limit.algorithm,
             at: self.now,

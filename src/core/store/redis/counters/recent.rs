@@ -53,9 +53,11 @@ impl RecentVerdicts {
         asked_at: Uptime,
         now: Uptime,
     ) {
-        // A slot can come free at any moment, and a payment must count at once.
+        // A slot can come free at any moment, and a payment must count at once. A request that waits
+        // asks only when that is worth it.
         let refuses_for_a_while = |standing: &Standing| {
             standing.refuses()
+                && !standing.is_worth_waiting(0, 0)
                 && !matches!(
                     standing.rate.algorithm,
                     Algorithm::Concurrency | Algorithm::Balance

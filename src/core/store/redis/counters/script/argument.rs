@@ -374,7 +374,7 @@ fn write_charge(out: &mut Vec<u8>, charge: &Charge, place: u16) {
     let action = match charge.action {
         Action::Take | Action::TakeSlot(_) | Action::Hold(_) => 1,
         Action::Prepay { .. } => 2,
-        Action::Check => 3,
+        Action::Check | Action::Peek => 3,
         Action::Read | Action::ReadRecent | Action::Unlimited => 4,
     };
     // 1 lets the request pass if the counter cannot be read, and 2 also if it has no room.
@@ -384,7 +384,9 @@ fn write_charge(out: &mut Vec<u8>, charge: &Charge, place: u16) {
         false => 0,
     };
     out.extend(place.to_le_bytes());
-    out.extend([action, need]);
+    // 4 more says that the request waits if there is no room.
+    let may_wait = charge.may_wait() && charge.action != Action::Check;
+    out.extend([action, need + 4 * u8::from(may_wait)]);
     write_u48(out, charge.cost);
     write_u48(out, charge.rate.capacity);
 }

@@ -115,7 +115,7 @@ pub(super) fn is_repetition(previous: &[Charge], next: &[Charge]) -> bool {
     let repeats = |(previous, next): (&Charge, &Charge)| {
         matches!(
             next.action,
-            Action::Take | Action::Check | Action::Read | Action::ReadRecent
+            Action::Take | Action::Check | Action::Peek | Action::Read | Action::ReadRecent
         ) && previous.has_same_terms(next)
     };
     previous.len() == next.len() && previous.iter().zip(next).all(repeats)

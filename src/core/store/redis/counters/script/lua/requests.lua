@@ -5,7 +5,7 @@
 
 local lacking, position = ...
 local TAKE, PREPAY, CHECK = 1, 2, 3
-local MUST_BE_READ, SHADOW = 0, 2
+local MUST_BE_READ, SHADOW, MAY_WAIT = 0, 2, 4
 local read, pack, floor, argument = struct.unpack, struct.pack, math.floor, ARGV[1]
 
 local taken, has_refused, left_out, reply = {}, {}, {}, {}
@@ -16,6 +16,7 @@ table.insert(reply, 1, pack('<H', #reply))
 
 -- Of each charge of the current run, with how many of the run's requests it has room for.
 local place_of, action_of, cost_of, room_of = {}, {}, {}, {}
+local may_wait
 local run = 0
 while position < #argument do
   local asked, charge_count
@@ -28,7 +29,7 @@ while position < #argument do
     local counter, room = lacking[place], asked
     if counter and not counter.load then
       room = 0
-      if need == MUST_BE_READ then admitted = 0 end
+      if need % MAY_WAIT == MUST_BE_READ then admitted = 0 end
     elseif counter and action <= CHECK then
       local free = capacity - counter.load
       if capacity == 0 or cost > 0 and free < cost then
@@ -37,6 +38,10 @@ while position < #argument do
         room = floor(free / cost)
       end
       if need ~= SHADOW and room < admitted then admitted = room end
+    end
+    if need >= MAY_WAIT then
+      may_wait = may_wait or {}
+      may_wait[charge] = run
     end
     place_of[charge], action_of[charge], cost_of[charge], room_of[charge] = place, action, cost, room
   end
@@ -50,8 +55,10 @@ while position < #argument do
       if amount == 0 then left_out[place * 65536 + run] = true end
       if counter and counter.load then counter.load = counter.load + amount end
     end
-    -- It was this counter that had no room for the next request.
-    if action ~= PREPAY and room < asked and room <= admitted then has_refused[place] = true end
+    -- It was this counter that had no room for the next request. To make one wait is no refusal.
+    if action ~= PREPAY and room < asked and room <= admitted and not (may_wait and may_wait[charge] == run) then
+      has_refused[place] = true
+    end
   end
   reply[#reply + 1] = pack('<H', admitted)
 end
