@@ -12,6 +12,7 @@ mod directory;
 mod doctor;
 mod expiry;
 mod explain;
+mod feed_flags;
 mod notices;
 mod open_streams;
 mod output;
@@ -25,6 +26,7 @@ mod replay;
 mod reservation;
 mod schema;
 mod serve;
+mod statement;
 mod waits;
 mod warnings;
 
@@ -92,6 +94,8 @@ enum Task {
     Top(counters::Top),
     /// Show what a tenant or a key has used, or export the history
     Usage(counters::Usage),
+    /// Show one billing period of a tenant: its use, and what became of its credit
+    Statement(statement::StatementFlags),
     /// Clear a key's or a tenant's counters
     Reset(counters::Reset),
     /// Book payments and refunds, and show a tenant's balance
@@ -177,6 +181,7 @@ fn run(command: Task, output: Output) -> Result<()> {
         Task::Keys(command) => command.run(output),
         Task::Tenants(command) => command.run(output),
         Task::Usage(command) => command.run(output),
+        Task::Statement(command) => command.run(output),
         Task::Reset(command) => command.run(output),
         Task::Credit(command) => command.run(output),
         Task::Notices(command) => command.run(output),

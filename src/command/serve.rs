@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 use tollgate_server::{Brand, Color, CurrentPolicy, HeaderName, PortalSettings};
 
 use crate::deployment::Deployment;
+use crate::feed_flags::FeedFlags;
 use crate::output::{complain, note};
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
@@ -36,6 +37,8 @@ pub struct Serve {
     /// A line to show above every page
     #[arg(long, value_name = "TEXT")]
     banner: Option<String>,
+    #[command(flatten)]
+    feed: FeedFlags,
     #[command(flatten)]
     portal: PortalFlags,
     #[command(flatten)]
@@ -85,6 +88,7 @@ impl Serve {
             brand,
             user_header: self.user_header,
             webhook: self.webhook,
+            feed: self.feed.settings(),
             policy: policy.clone(),
             redis: self.deployment.redis.options(),
         };

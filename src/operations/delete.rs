@@ -14,6 +14,7 @@ use tollgate_core::policy::{Attribute, BlockTarget, Directory, KeyRecord};
 
 use crate::counter_name::{CounterName, spelt};
 use crate::fault::{no_such_key, no_such_tenant};
+use crate::feed::purge_histories;
 use crate::history_index::HistoryIndex;
 use crate::progress::progress;
 use crate::records::RedisDirectory;
@@ -181,20 +182,22 @@ impl RedisDirectory<'_> {
             })
         };
         let is_of_ledger = |name: &str| {
-            ["/h", "/c", "/e"]
+            ["/h", "/c", "/d", "/e"]
                 .iter()
                 .any(|ending| name.ends_with(ending))
         };
         let owner = spelt(Attribute::TENANT, tenant);
         let pattern = format!("{}{}:{{{owner}}}:*", keyspace::PREFIX, policy.name);
-        let (histories, mut deleted) = (HistoryIndex::new(policy, self.link)?, 0);
+        let (index, mut deleted) = (HistoryIndex::new(policy, self.link)?, 0);
         self.link.scan(&pattern, |link, mut names| {
             names.retain(|name| is_its_own(name) && (purge || !is_of_ledger(name)));
+            let histories = Vec::from_iter(names.extract_if(.., |name| name.ends_with("/h")));
+            deleted += purge_histories(policy, link, &index, &histories)?;
             deleted += link
                 .run::<u64>(names.iter().map(|name| command("DEL", name)))?
                 .iter()
                 .sum::<u64>();
-            histories.forget(link, names.iter().filter(|name| name.ends_with("/h")))
+            Ok(())
         })?;
         Ok(deleted)
     }

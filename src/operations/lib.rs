@@ -13,6 +13,7 @@ mod durability;
 pub mod editor;
 pub mod export;
 pub mod fault;
+pub mod feed;
 mod figures;
 mod guarded;
 mod history;

@@ -20,6 +20,7 @@ use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{oneshot, watch};
+use tollgate_operations::feed::Feed;
 use tollgate_operations::redis_link::RedisOptions;
 
 pub use access::PortalSettings;
@@ -28,7 +29,7 @@ pub use pages::look::{Brand, Color};
 pub use source::CurrentPolicy;
 use source::Source;
 use store::Store;
-use webhook::Webhook;
+use webhook::{Delivery, Notices, Webhook};
 
 /// How long calls under way get to finish after SIGTERM.
 const LONGEST_GOODBYE: Duration = Duration::from_secs(25);
@@ -43,6 +44,8 @@ pub struct Settings {
     pub portal: Option<PortalSettings>,
     /// The address that notices are posted to.
     pub webhook: Option<String>,
+    /// The usage feed, and the address that it is posted to.
+    pub feed: Option<(String, Feed)>,
     pub policy: CurrentPolicy,
     pub redis: RedisOptions,
 }
@@ -51,7 +54,10 @@ pub struct Settings {
 pub fn run(settings: Settings) -> Result<()> {
     let tokens = Tokens::from_environment()?;
     let portal = (settings.portal.as_ref().map(|it| Portal::new(&it.url))).transpose()?;
-    let webhook = settings.webhook.as_deref().map(Webhook::new).transpose()?;
+    let webhooks = (
+        (settings.webhook.map(|url| Webhook::new(&url, Notices))).transpose()?,
+        (settings.feed.map(|(url, feed)| Webhook::new(&url, feed))).transpose()?,
+    );
     // A wrong address or password is told now, and not at the first call.
     settings.redis.connect()?;
     let source = Source {
@@ -75,14 +81,14 @@ pub fn run(settings: Settings) -> Result<()> {
         };
         Some((address, access::portal_routes(site, portal)))
     });
-    new_runtime()?.block_on(serve((settings.listen, routes), portal, source, webhook))
+    new_runtime()?.block_on(serve((settings.listen, routes), portal, source, webhooks))
 }
 
 async fn serve(
     (address, routes): (SocketAddr, Router),
     portal: Option<(SocketAddr, Router)>,
     source: Source,
-    webhook: Option<Webhook>,
+    (notices, feed): (Option<Webhook<Notices>>, Option<Webhook<Feed>>),
 ) -> Result<()> {
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
@@ -92,7 +98,10 @@ async fn serve(
     let portal = (portal.map(|portal| start_portal(portal, stopping.clone()))).transpose()?;
     let listener = listen(address)?;
     log::info!("Listening on http://{}", listener.local_addr()?);
-    let delivery = webhook.map(|webhook| webhook.start(source));
+    let deliveries = [
+        notices.map(|webhook| webhook.start(source.clone())),
+        feed.map(|webhook| webhook.start(source)),
+    ];
     let most = connections::MOST_OF_ADMINS;
     let server = tokio::spawn(connections::serve(listener, most, routes, stopping));
     tokio::select! {
@@ -101,8 +110,12 @@ async fn serve(
     }
     drop(stop);
     let goodbye = async {
-        if let Some(delivery) = delivery {
-            delivery.stop().await;
+        for stopped in deliveries
+            .map(|it| it.map(Delivery::stop))
+            .into_iter()
+            .flatten()
+        {
+            let _ = stopped.await;
         }
         if let Some(portal) = portal {
             let _ = portal.await;

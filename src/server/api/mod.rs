@@ -8,6 +8,7 @@ mod gate;
 pub mod input;
 mod keys;
 mod links;
+mod statements;
 mod tenants;
 
 use std::sync::Arc;
@@ -36,6 +37,7 @@ pub fn routes() -> Router<Store> {
         .merge(keys::routes())
         .merge(blocks::routes())
         .merge(billing::routes())
+        .merge(statements::routes())
         .merge(links::routes())
         .merge(changes::routes())
         .split_for_parts();

@@ -16,6 +16,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Endpoint {
     /// It may hold a secret, so it is never shown.
     url: String,
+    content_type: &'static str,
     key: hmac::Key,
     agent: ureq::Agent,
 }
@@ -32,11 +33,11 @@ pub enum Undelivered {
 }
 
 impl Endpoint {
-    /// Takes the key from `TOLLGATE_WEBHOOK_SECRET`.
-    pub fn new(url: &str) -> Result<Self> {
+    /// Takes the key from `TOLLGATE_WEBHOOK_SECRET`. `flag` has given the `url`.
+    pub fn new(flag: &str, url: &str, content_type: &'static str) -> Result<Self> {
         let is_http =
             url::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
-        ensure!(is_http, "--webhook takes an http:// or https:// URL");
+        ensure!(is_http, "{flag} takes an http:// or https:// URL");
         let secret = std::env::var("TOLLGATE_WEBHOOK_SECRET").unwrap_or_default();
         let key = BASE64_STANDARD
             .decode(secret.trim().trim_start_matches("whsec_"))
@@ -56,6 +57,7 @@ impl Endpoint {
             .http_status_as_error(false);
         Ok(Self {
             url: url.into(),
+            content_type,
             key: hmac::Key::new(hmac::HMAC_SHA256, &key),
             agent: config.build().into(),
         })
@@ -68,7 +70,7 @@ impl Endpoint {
         let request = self
             .agent
             .post(&self.url)
-            .content_type("application/json")
+            .content_type(self.content_type)
             .header("webhook-id", id)
             .header("webhook-timestamp", time)
             .header(
@@ -83,7 +85,7 @@ impl Endpoint {
             status if status.is_success() => Ok(()),
             StatusCode::GONE => Err(Undelivered::Gone),
             status => Err(Undelivered::Failed {
-                cause: format!("it answered {status} to the notice {id}"),
+                cause: format!("it answered {status} to the message {id}"),
                 retry_after: response
                     .headers()
                     .get(header::RETRY_AFTER)

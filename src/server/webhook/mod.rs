@@ -1,9 +1,11 @@
-//! Delivers notices in order and at least once.
+//! Delivers notices and usage events, each at least once, on a thread for each kind.
 //!
 //! Redis holds how far delivery has come, and a lease that keeps a second `serve` from sending the same.
 
 mod backoff;
 mod endpoint;
+mod notices;
+mod usage;
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, TryRecvError, channel};
 use std::time::{Duration, Instant};
@@ -11,24 +13,56 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio::sync::oneshot;
 use tollgate_core::policy::Policy;
-use tollgate_operations::notices::{self, Notice};
 use tollgate_operations::redis_link::Link;
 use tollgate_operations::webhook_lease::WebhookLease;
 
 use crate::source::{Connection, Source};
 use endpoint::{Endpoint, Undelivered};
+pub use notices::Notices;
 
-/// How often Redis is asked for new notices, and the lease is renewed.
+/// How often Redis is asked for new messages, and the lease is renewed.
 const POLL: Duration = Duration::from_secs(1);
 const AFTER_REDIS_FAILED: Duration = Duration::from_secs(5);
-const PAGE: usize = 100;
+
+/// One kind of messages for a webhook.
+pub trait Messages: Send + 'static {
+    /// What the log calls them.
+    const WHAT: &str;
+    /// The flag that names their receiver.
+    const FLAG: &str;
+    const CONTENT_TYPE: &str;
+
+    /// See [`WebhookLease::new`].
+    fn lease_names(policy: &str) -> [String; 2];
+
+    /// Stops at the first message that the receiver does not take, and says why. An error is Redis's.
+    fn deliver_all(
+        &mut self,
+        courier: &mut Courier,
+        policy: &Policy,
+        link: &mut Link,
+    ) -> Result<Option<Undelivered>>;
+
+    /// Keeps the cause of a failure for operators, beside the log.
+    fn note_failure(_: &Policy, _: &mut Link, _cause: &str) -> Result<()> {
+        Ok(())
+    }
+}
 
 /// A webhook that is not delivered to yet.
-pub struct Webhook {
+pub struct Webhook<M> {
+    messages: M,
+    courier: Courier,
+    stop: Sender<()>,
+}
+
+/// Sends to one receiver, under one lease.
+pub struct Courier {
     endpoint: Endpoint,
     lease: WebhookLease,
-    /// Tries that have failed since the last notice was taken.
+    /// Tries that have failed since the last message was taken.
     failures: u32,
+    stopping: Receiver<()>,
 }
 
 /// The thread that delivers.
@@ -37,47 +71,64 @@ pub struct Delivery {
     stopped: oneshot::Receiver<()>,
 }
 
-impl Webhook {
+impl<M: Messages> Webhook<M> {
     /// Fails if the address or the secret is wrong.
-    pub fn new(url: &str) -> Result<Self> {
-        Ok(Self {
-            endpoint: Endpoint::new(url)?,
-            lease: WebhookLease::new()?,
+    pub fn new(url: &str, messages: M) -> Result<Self> {
+        let (stop, stopping) = channel();
+        let courier = Courier {
+            endpoint: Endpoint::new(M::FLAG, url, M::CONTENT_TYPE)?,
+            lease: WebhookLease::new(M::lease_names)?,
             failures: 0,
+            stopping,
+        };
+        Ok(Self {
+            messages,
+            courier,
+            stop,
         })
     }
 
     /// Starts to deliver.
-    pub fn start(mut self, source: Source) -> Delivery {
-        let ((stop, stopping), (done, stopped)) = (channel(), oneshot::channel());
+    pub fn start(self, source: Source) -> Delivery {
+        let (messages, mut courier, stop) = (self.messages, self.courier, self.stop);
+        let (done, stopped) = oneshot::channel();
         std::thread::spawn(move || {
             let mut connection = Connection::new(&source);
-            self.run(&mut connection, &stopping);
-            self.give_up_lease(&mut connection);
+            courier.run(messages, &mut connection);
+            courier.give_up_lease(&mut connection);
             drop(done);
         });
         Delivery { stop, stopped }
     }
+}
 
-    fn run(&mut self, connection: &mut Connection, stopping: &Receiver<()>) {
-        let mut pause = Duration::ZERO;
-        while stopping.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-            let round = connection.run(|policy, link| self.deliver_all(policy, link, stopping));
+impl Courier {
+    fn run<M: Messages>(&mut self, mut messages: M, connection: &mut Connection) {
+        let (what, mut pause) = (M::WHAT, Duration::ZERO);
+        let note = |connection: &mut Connection, cause: &str| {
+            // If Redis has failed, the log alone has the cause.
+            let _ = connection.run(|policy, link| M::note_failure(policy, link, cause));
+        };
+        while self.stopping.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+            let round = connection.run(|policy, link| messages.deliver_all(self, policy, link));
             pause = match round {
                 Ok(None) => POLL,
                 Ok(Some(Undelivered::Gone)) => {
-                    return log::error!(
-                        "the webhook answered 410 Gone, so it gets no more notices; they are kept, and a restart tries it again"
+                    let cause = format!(
+                        "the webhook answered 410 Gone, so it gets no more {what}; they are kept, and a restart tries it again"
                     );
+                    note(connection, &cause);
+                    return log::error!("{cause}");
                 }
                 Ok(Some(Undelivered::Failed { cause, retry_after })) => {
                     self.failures = self.failures.saturating_add(1);
                     let pause = backoff::pause(self.failures, retry_after);
+                    note(connection, &cause);
                     log::warn!(
-                        "notices are waiting for the webhook: {cause}; the next try is in {pause:.0?}"
+                        "{what} are waiting for the webhook: {cause}; the next try is in {pause:.0?}"
                     );
                     if retry_after.is_some() {
-                        self.wait_with_lease(pause, connection, stopping);
+                        self.wait_with_lease(pause, connection);
                         Duration::ZERO
                     } else {
                         // Another `serve` may have a way to the webhook.
@@ -86,74 +137,47 @@ impl Webhook {
                     }
                 }
                 Err(error) => {
-                    log::warn!("notices are waiting for the webhook: {error:#}");
+                    log::warn!("{what} are waiting for the webhook: {error:#}");
+                    note(connection, &format!("{error:#}"));
                     AFTER_REDIS_FAILED
                 }
             };
         }
     }
 
-    /// Stops at the first notice that the receiver does not take, and says why. An error is Redis's.
-    fn deliver_all(
-        &mut self,
-        policy: &Policy,
-        link: &mut Link,
-        stopping: &Receiver<()>,
-    ) -> Result<Option<Undelivered>> {
-        let Some(mut after) = self.lease.hold(policy, link, None)? else {
-            return Ok(None);
-        };
-        notices::gather(policy, link)?;
-        loop {
-            let page = notices::read(policy, link, after, PAGE)?;
-            if page.is_empty() {
-                self.failures = 0;
-                return Ok(None);
-            }
-            for notice in page {
-                if let Some(undelivered) = self.send_with_lease(&notice, policy, link)? {
-                    return Ok(Some(undelivered));
-                }
-                self.failures = 0;
-                match self.lease.hold(policy, link, Some(&notice.id))? {
-                    Some(delivered) if stopping.try_recv() == Err(TryRecvError::Empty) => {
-                        after = delivered
-                    }
-                    _ => return Ok(None),
-                }
-            }
-        }
-    }
-
     /// A receiver may take longer than the lease lasts, so that is renewed meanwhile.
-    fn send_with_lease(
-        &self,
-        notice: &Notice,
+    fn send(
+        &mut self,
+        id: &str,
+        body: &str,
         policy: &Policy,
         link: &mut Link,
     ) -> Result<Option<Undelivered>> {
-        let (body, (answered, answer)) = (serde_json::to_string(notice)?, channel());
-        std::thread::scope(|scope| {
-            scope.spawn(move || answered.send(self.endpoint.send(&notice.id, &body)));
+        let (endpoint, (answered, answer)) = (&self.endpoint, channel());
+        let undelivered = std::thread::scope(|scope| {
+            scope.spawn(move || answered.send(endpoint.send(id, body)));
             loop {
                 match answer.recv_timeout(POLL) {
                     Err(RecvTimeoutError::Timeout) => self.lease.hold(policy, link, None)?,
-                    answer => return Ok(answer?.err()),
+                    answer => return anyhow::Ok(answer?.err()),
                 };
             }
-        })
+        })?;
+        if undelivered.is_none() {
+            self.failures = 0;
+        }
+        Ok(undelivered)
+    }
+
+    fn must_stop(&self) -> bool {
+        self.stopping.try_recv() != Err(TryRecvError::Empty)
     }
 
     /// Keeps every other `serve` from the receiver too, for the time that it has asked for.
-    fn wait_with_lease(
-        &self,
-        pause: Duration,
-        connection: &mut Connection,
-        stopping: &Receiver<()>,
-    ) {
+    fn wait_with_lease(&self, pause: Duration, connection: &mut Connection) {
         let until = Instant::now() + pause;
         while let Some(left) = until.checked_duration_since(Instant::now())
-            && stopping.recv_timeout(left.min(POLL)) == Err(RecvTimeoutError::Timeout)
+            && self.stopping.recv_timeout(left.min(POLL)) == Err(RecvTimeoutError::Timeout)
         {
             // If Redis has failed, no other can take the lease either.
             let _ = connection.run(|policy, link| self.lease.hold(policy, link, None));
@@ -167,9 +191,9 @@ impl Webhook {
 }
 
 impl Delivery {
-    /// Waits for the notice that is on its way.
-    pub async fn stop(self) {
+    /// Tells it to stop. What it returns waits for the message that is on its way.
+    pub fn stop(self) -> oneshot::Receiver<()> {
         drop(self.stop);
-        let _ = self.stopped.await;
+        self.stopped
     }
 }
