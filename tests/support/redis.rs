@@ -125,8 +125,11 @@ impl Redis {
         self.ask(line)
     }
 
+    /// All names but those of the log of changes, which outlives what it tells of.
     pub fn names(&self) -> Vec<String> {
-        self.ask("KEYS *")
+        let mut names: Vec<String> = self.ask("KEYS *");
+        names.retain(|name| !name.contains(":changes:{3560}"));
+        names
     }
 
     /// The names of counters and their histories, in order.

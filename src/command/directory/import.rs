@@ -16,8 +16,8 @@ use crate::output::{Output, count, warn};
 #[derive(clap::Args)]
 #[command(
     after_help = "CSV has a header line with the columns tenant, id, and either sha256 or secret; revoked,
-expires, cap:LIMIT and grant:LIMIT are optional, and other columns are ignored. JSON Lines has the
-same fields, with caps and grants as objects. What a row leaves out or empty stays as it is.
+expires, cap:LIMIT, own-cap:LIMIT and grant:LIMIT are optional, and other columns are ignored. JSON Lines has
+the same fields, with caps, ownCaps and grants as objects. What a row leaves out or empty stays as it is.
 
 Example:
   printf 'tenant,id,secret,cap:key.read\\nacme,crm-sync,s3cret,100\\n' | tollgate keys import -"

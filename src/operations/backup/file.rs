@@ -12,6 +12,7 @@ use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 use tollgate_core::limit::{Millis, SECOND};
 
+use crate::change_log::Entry;
 use crate::notices::Stored;
 use crate::text_file;
 use crate::time::{self, utc};
@@ -54,6 +55,8 @@ pub enum Item {
     },
     Tenants(Vec<String>),
     Notices(Vec<Stored>),
+    /// Some entries of the log of changes.
+    Changes(Vec<Entry>),
     /// Of all lines before it, without their line breaks.
     End {
         sha256: String,

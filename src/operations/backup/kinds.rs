@@ -6,6 +6,7 @@ use tollgate_core::policy::{KeyRecord, Policy, parse_digest};
 
 use super::file::Item;
 use crate::counter_name::CounterName;
+use crate::{blocks, change_log};
 
 /// The day on which the clocks go forward.
 const SHORTEST_DAY: Millis = 23 * HOUR;
@@ -38,8 +39,10 @@ impl<'a> Kinds<'a> {
         let name = &policy.name;
         let ([blocks, version], [delivered, _]) = (keyspace::blocks(name), keyspace::webhook(name));
         let feed_from = keyspace::feed(name, 0, "from");
-        let mut whole =
-            Vec::from([blocks, version, delivered, feed_from].map(|name| (name, Kind::Text)));
+        let of_support = blocks::name_of_support_s(name);
+        let mut whole = Vec::from(
+            [blocks, version, of_support, delivered, feed_from].map(|name| (name, Kind::Text)),
+        );
         whole.extend([
             (keyspace::tenant_index(name), Kind::Tenants),
             (keyspace::notices(name, 0), Kind::Notices),
@@ -99,6 +102,7 @@ impl<'a> Kinds<'a> {
             | Item::Hash { name, .. }
             | Item::Payments { name, .. } => [&*self.prefix, name].concat(),
             Item::Notices(_) => keyspace::notices(&self.policy.name, 0),
+            Item::Changes(_) => change_log::name(&self.policy.name),
             _ => keyspace::tenant_index(&self.policy.name),
         }
     }

@@ -20,7 +20,7 @@ use crate::progress::progress;
 use crate::records::{RedisDirectory, StoredKey};
 use crate::redis_link::{Link, command};
 use crate::sorter::Sorter;
-use crate::{blocks, ensure_no_eviction, wait_for_replicas};
+use crate::{blocks, change_log, ensure_no_eviction, wait_for_replicas};
 
 /// What stands in the note of the last restore in place of its time, until it is whole.
 const UNFINISHED: &str = "unfinished";
@@ -38,7 +38,7 @@ struct Sorted {
     /// All that is added to what Redis has, or written where it has nothing.
     ledger: Sorter<Item>,
     blocks: Vec<Block>,
-    /// Tenants' names and notices, in the file's order.
+    /// Tenants' names, the log of changes and notices, in the file's order.
     lists: Sorter<Item>,
     secrets: Sorter<SavedSecret>,
 }
@@ -136,7 +136,7 @@ fn sort(
                     .insert(&[place.as_bytes()], &SavedSecret { key, is_lost })
             }
             _ if !is_lost => Ok(()),
-            (_, Item::Tenants(_) | Item::Notices(_)) => sorted.lists.push(&item),
+            (_, Item::Tenants(_) | Item::Notices(_) | Item::Changes(_)) => sorted.lists.push(&item),
             (_, Item::Payments { .. }) => sorted
                 .ledger
                 .insert(&[name.as_bytes(), &restored.items.to_be_bytes()], &item),
@@ -248,6 +248,7 @@ fn restore_lists(policy: &Policy, link: &mut Link, lists: Sorter<Item>) -> Resul
                 "SADD",
                 (keyspace::tenant_index(&policy.name), names),
             ))?,
+            Item::Changes(entries) => change_log::add(policy, link, &entries)?,
             Item::Notices(notices) => {
                 drop(link.run::<()>(notices.into_iter().map(Some).map(join))?)
             }

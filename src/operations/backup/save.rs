@@ -12,8 +12,10 @@ use tollgate_core::policy::Policy;
 use super::file::{Header, Item, Writer};
 use super::kinds::{Kind, Kinds};
 use super::witness;
+use crate::change_log;
 use crate::credit::{StoredBalance, read_balance};
 use crate::notices::{self, NoticeId};
+use crate::page::PageRequest;
 use crate::redis_link::{Link, command};
 
 /// Fields, members or notices on one line.
@@ -69,6 +71,7 @@ pub fn save(policy: &Policy, link: &mut Link, path: &Path) -> Result<u64> {
     link.scan(&format!("{}*", kinds.prefix), |link, names| {
         saver.save_names(link, &names)
     })?;
+    saver.save_changes(link)?;
     saver.save_notices(link)?;
     let items = saver.out.items;
     saver.out.finish()?;
@@ -159,6 +162,23 @@ impl Saver<'_> {
             new.map(|slot| witness::leave(&self.kinds.policy.name, slot, self.header.time)),
         )
         .map(drop)
+    }
+
+    fn save_changes(&mut self, link: &mut Link) -> Result<()> {
+        let mut wanted = PageRequest {
+            after: None,
+            size: PAGE,
+        };
+        loop {
+            let page = change_log::page(self.kinds.policy, link, None, &wanted)?;
+            if !page.items.is_empty() {
+                self.out.write(&Item::Changes(page.items))?;
+            }
+            wanted.after = page.next;
+            if wanted.after.is_none() {
+                return Ok(());
+            }
+        }
     }
 
     /// They come last, so that none is missing which a saved counter says was made.

@@ -256,6 +256,9 @@ fn check_agreement(rows: &[&Row]) -> Result<()> {
     check_agreement_on("cap of", rows, |row| {
         row.changes.caps.iter().map(|(limit, it)| (limit, it))
     })?;
+    check_agreement_on("own cap of", rows, |row| {
+        row.changes.own_caps.iter().map(|(limit, it)| (limit, it))
+    })?;
     check_agreement_on("grant of", rows, |row| {
         row.changes.grants.iter().map(|(limit, it)| (limit, it))
     })?;

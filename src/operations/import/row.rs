@@ -86,6 +86,7 @@ pub struct Row {
 pub enum Column {
     Field(&'static str),
     Cap(String),
+    OwnCap(String),
     Grant(String),
     /// The values that this part of a request may have, with spaces, commas or semicolons between.
     Allow(String),
@@ -111,11 +112,15 @@ impl Columns<'_> {
         let is_near = |word: &str, known: &str| {
             strsim::osa_distance(word.trim(), known) <= 1 + known.len() / 7
         };
+        let is_own_cap = |word: &str| is_near(&word.replace(['_', '-', ' '], ""), "owncap");
         match (
             lower.split_once(':').map(|(kind, _)| kind.trim()),
             name.split_once(':'),
         ) {
             (Some("cap"), Some((_, limit))) => return Ok(Column::Cap(self.limit_named(limit))),
+            (Some(kind), Some((_, limit))) if is_own_cap(kind) => {
+                return Ok(Column::OwnCap(self.limit_named(limit)));
+            }
             (Some("grant"), Some((_, limit))) => return Ok(Column::Grant(self.limit_named(limit))),
             (Some("allow"), _) => return allow_column(&lower),
             (Some("attr"), Some((_, name))) => {
@@ -154,6 +159,10 @@ impl Columns<'_> {
         ensure!(
             !is_near(&lower, "expires") && !is_about(&["expir"]),
             "did you mean `expires`?"
+        );
+        ensure!(
+            !is_own_cap(&lower),
+            "write own-cap:LIMIT; in JSON, ownCaps is an object"
         );
         let first_word = lower.split(['_', ' ', '.', '-']).next().unwrap_or_default();
         ensure!(
@@ -293,6 +302,10 @@ impl Row {
                     limit.clone(),
                     read_amount(cell).with_context(|| format!("the cap of {limit}"))?,
                 )),
+                Column::OwnCap(limit) => changes.own_caps.push((
+                    limit.clone(),
+                    read_amount(cell).with_context(|| format!("the own cap of {limit}"))?,
+                )),
                 Column::Grant(limit) => changes.grants.push((
                     limit.clone(),
                     read_amount(cell).with_context(|| format!("the grant of {limit}"))?,
@@ -371,6 +384,10 @@ impl Row {
                     caps.into_iter()
                         .map(|(limit, value)| (Column::Cap(columns.limit_named(&limit)), value)),
                 ),
+                ("owncaps" | "own_caps", Value::Object(caps)) => cells
+                    .extend(caps.into_iter().map(|(limit, value)| {
+                        (Column::OwnCap(columns.limit_named(&limit)), value)
+                    })),
                 ("grants", Value::Object(grants)) => cells.extend(
                     grants
                         .into_iter()
