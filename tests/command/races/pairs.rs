@@ -76,7 +76,7 @@ enum Operation {
 
 use Operation::*;
 
-const ALL: [Operation; 19] = [
+const OF_ADMIN: [Operation; 12] = [
     Create,
     Put,
     Import,
@@ -89,13 +89,31 @@ const ALL: [Operation; 19] = [
     DeleteKey,
     PutTenant,
     DeleteTenant,
-    Grant,
-    SupportGrant,
-    Copy,
-    CopyAnother,
-    OwnRotate,
-    OwnCap,
-    OwnCapOfTenant,
+];
+
+/// Support's and a tenant's changes, each with those that could take away what it relies on.
+const OF_OTHERS: [(Operation, &[Operation]); 5] = [
+    (
+        Copy,
+        &[
+            Copy,
+            CopyAnother,
+            Create,
+            Rotate,
+            Cap,
+            RevokeKey,
+            RevokeSecret,
+            DeleteKey,
+            DeleteTenant,
+        ],
+    ),
+    (
+        OwnRotate,
+        &[OwnRotate, Rotate, Cap, RevokeKey, DeleteTenant],
+    ),
+    (OwnCap, &[Cap, Rotate, DeleteKey]),
+    (OwnCapOfTenant, &[PutTenant, DeleteTenant]),
+    (SupportGrant, &[Grant, OwnCap, Rotate]),
 ];
 
 /// The secret that an operation has made or an empty text, or `None` if it was refused.
@@ -316,16 +334,25 @@ impl Scene {
 }
 
 fn all_pairs() -> Vec<[Operation; 2]> {
-    ALL.iter()
-        .flat_map(|first| ALL.map(|second| [*first, second]))
-        .collect()
+    let mut pairs = Vec::new();
+    for first in OF_ADMIN {
+        pairs.extend(OF_ADMIN.map(|second| [first, second]));
+    }
+    for (one, others) in OF_OTHERS {
+        pairs.extend(
+            others
+                .iter()
+                .flat_map(|other| [[one, *other], [*other, one]]),
+        );
+    }
+    pairs
 }
 
-/// Each operation comes first once, against another that the seed draws.
+/// Each of an admin's operations comes first once, against another that the seed draws.
 fn some_pairs() -> Vec<[Operation; 2]> {
-    let mut seconds = ALL;
+    let mut seconds = OF_ADMIN;
     fastrand::Rng::with_seed(SEED).shuffle(&mut seconds);
-    ALL.into_iter().zip(seconds).map(Into::into).collect()
+    OF_ADMIN.into_iter().zip(seconds).map(Into::into).collect()
 }
 
 fn interleave(redis: &Redis, pairs: Vec<[Operation; 2]>) {
@@ -383,7 +410,8 @@ fn interleave(redis: &Redis, pairs: Vec<[Operation; 2]>) {
 
 #[test]
 fn some_pairs_on_one_redis() {
-    interleave(&Redis::start(), some_pairs());
+    let of_others = [[Copy, RevokeKey], [OwnCap, Cap], [SupportGrant, Grant]];
+    interleave(&Redis::start(), [some_pairs(), of_others.into()].concat());
 }
 
 #[test]
@@ -393,7 +421,6 @@ fn some_pairs_on_a_cluster() {
         [Rotate, RevokeKey],
         [Create, DeleteTenant],
         [Copy, CopyAnother],
-        [Copy, RevokeKey],
     ];
     interleave(&cluster_of_one(), [some_pairs(), likeliest.into()].concat());
 }
