@@ -1,5 +1,5 @@
 //! Packs the time zone database, which every proxy pulls as part of the module, and joins the files of the
-//! counters' script.
+//! scripts.
 
 use std::error::Error;
 use std::io::Write;
@@ -16,7 +16,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={LUA}");
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("zones"), packed_zones()?)?;
-    Ok(fs::write(out.join("charge.lua"), joined("charge.lua")?)?)
+    for script in ["charge.lua", "give_way.lua"] {
+        fs::write(out.join(script), joined(script)?)?;
+    }
+    Ok(())
 }
 
 /// A Lua file without its comments. Redis has no `loadfile`, so each becomes the function that it would give.

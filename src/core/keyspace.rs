@@ -24,6 +24,9 @@ pub const HASH_SLOTS: u16 = 16384;
 /// What begins a caller who stands in for a missing attribute. A real value has it escaped.
 pub const STAND_IN: char = '~';
 
+/// What stands for the tenant in the journal of callers who have none. A real value has it escaped.
+pub const NO_TENANT: &str = "*";
+
 /// The endings of a counter's [`generation`], and of its reservations that are leases.
 pub const GENERATION: &str = "/l";
 pub const LEASES: &str = "/r";
@@ -195,6 +198,16 @@ pub fn checkpoints(balance: &str) -> String {
 pub fn sent(history: &str) -> String {
     let name = history.strip_suffix("/h").unwrap_or(history);
     name.replacen(":{", ":sent:{", 1)
+}
+
+/// The journal's list of a tenant's calls. `tenant` is as counters' names spell it, so it lies in their hash slot.
+pub fn calls(policy: &str, tenant: &str) -> String {
+    [PREFIX, policy, ":calls:{", tenant, "}"].concat()
+}
+
+/// The same for its refusals.
+pub fn refusals(policy: &str, tenant: &str) -> String {
+    [PREFIX, policy, ":refusals:{", tenant, "}"].concat()
 }
 
 /// The stream of the notices that are made in this hash slot. That of slot 0 gathers the others.

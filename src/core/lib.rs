@@ -5,6 +5,7 @@
 //! [`reply`] words the verdict. [`exchange`] takes one request through those steps. All of it
 //! takes the time as an argument, and does no I/O.
 //! [`body`] reads bodies, and [`llm`] knows what language models say in them.
+//! [`journal`] puts calls and refusals on the record.
 //! [`keyspace`] names all that is stored, and [`bridge`] is the way from the filter to Redis.
 //! `docs/architecture.md` follows a request through them.
 //!
@@ -29,6 +30,7 @@ pub mod bridge;
 pub mod charge;
 pub mod classify;
 pub mod exchange;
+pub mod journal;
 pub mod keyspace;
 pub mod limit;
 pub mod llm;

@@ -10,6 +10,7 @@ use proxy_wasm::hostcalls;
 use proxy_wasm::types::MetricType;
 use tollgate_core::charge::Debt;
 use tollgate_core::exchange::Observer;
+use tollgate_core::journal::Shortage;
 use tollgate_core::limit::Millis;
 use tollgate_core::policy::{Attribute, Code, Limit, OnFailure, Policy, fingerprint};
 use tollgate_core::store::{Cause, Failure, Fit, Standing};
@@ -29,6 +30,8 @@ pub struct Metrics {
     first_stand_in: usize,
     first_reply: usize,
     first_failure: usize,
+    /// Only a policy with a journal has those counters.
+    first_dropped: usize,
     calls: usize,
     lost: usize,
     evictions: usize,
@@ -91,6 +94,10 @@ impl Metrics {
             let histogram = |_| define(MetricType::Histogram, "wait_milliseconds", &labels);
             waits.push(limit.wait.and_then(histogram));
         }
+        let first_dropped = counters.len();
+        for why in Shortage::ALL.iter().filter(|_| policy.journal.is_some()) {
+            counters.push(counter("journal_dropped_total", &[("cause", why.name())]));
+        }
         Self {
             waits,
             policy: policy.name.clone(),
@@ -103,6 +110,7 @@ impl Metrics {
             first_stand_in,
             first_reply,
             first_failure,
+            first_dropped,
             calls,
             lost,
             evictions,
@@ -187,6 +195,11 @@ impl Observer for Metrics {
 
     fn unpriced(&mut self) {
         self.count(self.unpriced);
+    }
+
+    fn dropped(&mut self, entries: u64, why: Shortage) {
+        let entries = entries.try_into().unwrap_or(u32::MAX);
+        self.add(self.first_dropped + why as usize, entries);
     }
 
     fn evicted(&mut self, keys: u64) {

@@ -20,7 +20,7 @@ use crate::progress::progress;
 use crate::records::RedisDirectory;
 use crate::redis_link::command;
 use crate::sessions::PortalSessions;
-use crate::{blocks, wait_for_replicas};
+use crate::{blocks, journal, wait_for_replicas};
 
 /// A longer `cache` than this is not waited for.
 const LONGEST_WAIT: Millis = 30 * SECOND;
@@ -48,6 +48,9 @@ pub struct Deleted {
     /// With their companions.
     pub counters: u64,
     pub blocks: usize,
+    /// Of the journal. It is left out if there were none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub entries: Option<u64>,
 }
 
 impl RedisDirectory<'_> {
@@ -111,10 +114,12 @@ impl RedisDirectory<'_> {
         })
     }
 
-    /// Deletes the counters and the blocks, and with `purge` the history and the credit.
+    /// Deletes the counters and the blocks, and with `purge` the history, the credit and the journal.
     pub(crate) fn finish_deletion(&mut self, deletion: &Deletion, purge: bool) -> Result<Deleted> {
         let (tenant, key) = (&deletion.tenant, deletion.key.as_deref());
+        let entries = purge.then(|| journal::purge(self.policy, self.link, tenant, key));
         let deleted = Deleted {
+            entries: entries.transpose()?.filter(|entries| *entries > 0),
             records: deletion.records,
             counters: self.delete_counters(tenant, key, purge)?,
             blocks: self.delete_blocks(tenant, key)?,
@@ -160,7 +165,9 @@ impl RedisDirectory<'_> {
     fn time_to_forget(&self, records: u64) -> Duration {
         match &self.policy.directory {
             Some(Directory::Redis(settings)) if records > 0 && settings.cache <= LONGEST_WAIT => {
-                return Duration::from_millis(settings.cache + MARGIN);
+                // A worker keeps refusals for a second before it writes their entry.
+                let for_journal = self.policy.journal.map_or(0, |_| SECOND);
+                return Duration::from_millis(settings.cache + MARGIN + for_journal);
             }
             _ if records > 0 => log::warn!(
                 "proxies remember the record for the directory's cache; run this again after that, to delete what they still count",

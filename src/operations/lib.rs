@@ -20,6 +20,7 @@ mod history;
 mod history_index;
 pub mod import;
 pub mod input;
+pub mod journal;
 pub mod keys;
 mod known_tenant;
 mod long_names;

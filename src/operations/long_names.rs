@@ -65,13 +65,26 @@ impl<'a> LongNames<'a> {
             }
             _ => None,
         };
-        let question = (spelling.to_string(), tenant);
+        self.in_directory(link, spelling, tenant.as_deref())
+    }
+
+    /// The tenant that is spelt so, or the id of a key of `tenant`.
+    pub fn in_directory(
+        &mut self,
+        link: &mut Link,
+        spelling: &str,
+        tenant: Option<&str>,
+    ) -> Result<String> {
+        if keyspace::parse_short_digest(spelling).is_none() {
+            return Ok(as_text(spelling));
+        }
+        let question = (spelling.to_string(), tenant.map(String::from));
         if !self.known.contains_key(&question) {
-            let name = self.look_up(link, spelling, question.1.as_deref())?;
+            let name = self.look_up(link, spelling, tenant)?;
             self.remember(question.clone(), name);
         }
         let name = self.known[&question].clone();
-        self.has_unknown_tenant |= name.is_none() && attribute == Attribute::TENANT;
+        self.has_unknown_tenant |= name.is_none() && tenant.is_none();
         Ok(name.unwrap_or_else(|| spelling.into()))
     }
 

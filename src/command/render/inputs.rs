@@ -65,10 +65,9 @@ impl Inputs {
         }
         let policy = Policy::from_value(&document).map_err(|problems| file.mistakes(problems))?;
         let StoreSettings::Redis(settings) = policy.store.clone() else {
-            ensure!(
-                !policy.has_balance(),
-                "a balance lives only in Redis, so give --redis URL or set TOLLGATE_REDIS"
-            );
+            if let Some(what) = policy.needs_redis_for() {
+                bail!("{what} lives only in Redis, so give --redis URL or set TOLLGATE_REDIS");
+            }
             return Ok(Loaded {
                 document,
                 policy,

@@ -221,6 +221,11 @@ impl Identity {
         })
     }
 
+    /// Whether it calls a model that may be named in a log. A name that `llm.models` does not have is the client's own text.
+    pub fn has_listed_model(&self) -> bool {
+        self.call.is_some() && self.fault_in(Attribute::MODEL.into()).is_none()
+    }
+
     /// Whether a directory of keys has not vouched for the caller.
     pub fn is_stranger(&self) -> bool {
         self.checks_keys && self.key_record().is_none()

@@ -14,8 +14,8 @@ use super::identity::{Caller, Identity, Value};
 use super::paths::PathReadings;
 use super::readings::{Reading, Readings};
 use crate::policy::{
-    Attribute, AttributeSet, Code, Limit, Method, Place, Policy, RegexMatches, Rule, Segments,
-    Source, Strictness, Text,
+    Attribute, AttributeSet, Code, Limit, Method, PathPattern, Place, Policy, RegexMatches, Rule,
+    Segments, Source, Strictness, Text,
 };
 
 /// Frameworks take the method from these, for clients that can send only GET and POST.
@@ -158,6 +158,16 @@ impl<'a> Matcher<'a> {
             && limit.matches.iter().flatten().any(could_hold)
             && !self.holds_for_every_reading(&limit.except)
             && !self.may_be_anonymous()
+    }
+
+    /// Of the patterns in limits' `match` and costs that the path has, the one that says most about it.
+    pub fn closest_pattern(&self) -> Option<&'a PathPattern> {
+        let rules = |limit: &'a Rc<Limit>| limit.matches.iter().flatten().chain(limit.cost.rules());
+        let patterns = self.candidates().flat_map(rules).flat_map(|it| &it.paths);
+        let path = self.paths.first()?;
+        patterns
+            .filter(|pattern| pattern.matches(path, Strictness::Lenient))
+            .max_by_key(|pattern| pattern.closeness())
     }
 
     /// The limits that the path does not rule out.

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::meter::Meter;
 use crate::charge::{Action, BodyMeter, Change, Charge, Debt, Deferred, Due, LeaseId};
 use crate::classify::{Headers, Stream, metadata_text};
+use crate::journal::Draft;
 use crate::limit::Millis;
 use crate::llm::{Call, Ending, Measure};
 use crate::policy::CostSource;
@@ -36,6 +37,8 @@ pub(super) struct Obligations {
     meters: Vec<(usize, BodyMeter)>,
     /// For all the limits that count what a language model uses.
     pub meter: Meter,
+    /// With a journal, its entry until that is final.
+    pub draft: Option<Box<Draft>>,
 }
 
 impl Obligations {
@@ -116,6 +119,9 @@ impl Obligations {
     /// Takes the response's headers, and returns the charges that it must wait for.
     pub fn on_response(&mut self, status: u16, headers: &Headers) -> Vec<Charge> {
         self.status = Some(status);
+        if let Some(draft) = &mut self.draft {
+            draft.status = self.status;
+        }
         for deferred in &self.deferred {
             if let Some(CostSource::Body(fields)) = deferred.source() {
                 self.meters
@@ -249,7 +255,12 @@ impl Obligations {
 
     /// Whether anything still depends on the stream.
     pub fn follow_the_stream(&self) -> bool {
-        !self.deferred.is_empty() || !self.slots.is_empty() || !self.provisional.is_empty()
+        self.may_cost_more() || !self.slots.is_empty()
+    }
+
+    /// Whether some cost has yet to become a debt.
+    pub fn may_cost_more(&self) -> bool {
+        !self.deferred.is_empty() || !self.provisional.is_empty()
     }
 
     fn take_deferred(&mut self, due: Due) -> Vec<Deferred> {
@@ -280,6 +291,9 @@ impl Obligations {
         let metered = self
             .meter
             .finish(call, ending, is_priced, &mut self.costs.0);
+        if let Some(draft) = &mut self.draft {
+            draft.note_usage(&metered);
+        }
         for deferred in &due {
             let counted = deferred
                 .charge

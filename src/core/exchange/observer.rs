@@ -2,6 +2,7 @@
 
 use crate::charge::Debt;
 use crate::classify::Matcher;
+use crate::journal::Shortage;
 use crate::limit::Millis;
 use crate::policy::{Attribute, Code, Limit};
 use crate::store::{Failure, Standing, StreamId};
@@ -42,6 +43,9 @@ pub trait Observer {
 
     /// The same for a debt that an earlier module has left, as its amount and its counter.
     fn lost_bequest(&mut self, _charge: &str, _why: &str) {}
+
+    /// The journal has dropped this many more entries.
+    fn dropped(&mut self, _entries: u64, _why: Shortage) {}
 
     /// Redis has evicted this many more keys.
     fn evicted(&mut self, _keys: u64) {}

@@ -4,6 +4,7 @@
 //! It travels in Envoy's filter state, which no client can write.
 
 use crate::charge::{Action, Bill, Charge, LeaseId};
+use crate::journal::RequestId;
 use crate::limit::{Counter, read_u48, write_u48};
 use crate::policy::Limit;
 use crate::store::{Snapshot, Standing, StreamId};
@@ -16,7 +17,7 @@ pub fn receipt_property(policy: &str) -> String {
 /// A list of entries. A later one on a limit overrides an earlier one.
 ///
 /// ```text
-/// name's length[1] name kind[1], then for STANDING now[6] counter[19], or for REDIRECT stream[4] slot[8]
+/// name's length[1] name kind[1], then for STANDING now[6] counter[19], for REDIRECT stream[4] slot[8], or for ID id[12]
 /// ```
 #[derive(Clone, Default)]
 pub struct Receipt(pub Vec<u8>);
@@ -25,6 +26,7 @@ const CHARGED: u8 = 0;
 const STANDING: u8 = 1;
 const RELEASED: u8 = 2;
 const REDIRECT: u8 = 3;
+const ID: u8 = 4;
 
 enum Entry {
     /// A run has taken on the limit, both before the request and after its response.
@@ -33,6 +35,8 @@ enum Entry {
     Released,
     /// It was redirected, and this exchange keeps its deferred charges for the next run.
     Redirect(StreamId, LeaseId),
+    /// The journal has the request under this id.
+    Id(RequestId),
 }
 
 impl Receipt {
@@ -60,6 +64,21 @@ impl Receipt {
         self.begin("", REDIRECT);
         self.0.extend(stream.to_le_bytes());
         self.0.extend(slot.to_le_bytes());
+    }
+
+    /// Passes on an id that finds an entry in the journal.
+    pub(super) fn add_id(&mut self, id: RequestId) {
+        if id.is_timed() && self.id().is_none() {
+            self.begin("", ID);
+            self.0.extend(id.bytes());
+        }
+    }
+
+    pub(super) fn id(&self) -> Option<RequestId> {
+        self.entries().find_map(|(_, entry)| match entry {
+            Entry::Id(id) => Some(id),
+            _ => None,
+        })
     }
 
     /// The exchanges that earlier runs have left behind.
@@ -124,6 +143,9 @@ impl Receipt {
                     Counter::read(take(Counter::SIZE)?)?,
                 ))),
                 RELEASED => Entry::Released,
+                ID => Entry::Id(RequestId::from_bytes(
+                    *take(RequestId::SIZE)?.first_chunk()?,
+                )),
                 _ => Entry::Redirect(
                     StreamId::from_le_bytes(*take(4)?.first_chunk()?),
                     LeaseId::from_le_bytes(*take(8)?.first_chunk()?),

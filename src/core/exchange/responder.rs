@@ -6,10 +6,11 @@ use std::num::NonZeroU64;
 use super::event::{Next, Step};
 use super::observer::Observer;
 use crate::classify::{Headers, Request, Stream};
+use crate::journal::{Grounds, RequestId};
 use crate::limit::Millis;
 use crate::policy::{Code, Limit, Policy};
-use crate::reply::{Client, Edit, LocalReply, LogEntry, OtherRun, Refusal, RequestId};
-use crate::reply::{annotate, deciding, described, tell_figure, usage_reply};
+use crate::reply::{Client, Edit, ID_HEADER, LocalReply, LogEntry, OtherRun, Refusal};
+use crate::reply::{annotate, deciding, described, tell_figure, tell_id, usage_reply};
 use crate::store::{Decision, Fit, Standing, Verdict};
 
 /// The property that holds the log entry. Envoy keeps it in the filter state, as `wasm.tollgate`.
@@ -25,7 +26,7 @@ pub(super) struct Response {
 
 #[derive(Default)]
 pub(super) struct Responder {
-    id: RequestId,
+    pub id: RequestId,
     pub client: Client,
     /// The end of the log entry.
     caller: String,
@@ -137,6 +138,7 @@ impl Responder {
             None,
         );
         self.tell_figures(policy, &mut edits);
+        tell_id(self.id, &self.client, &mut edits);
         for edit in &mut edits {
             if let Edit::Set(header) = edit {
                 *edit = Edit::Add(mem::take(header));
@@ -168,6 +170,17 @@ impl Responder {
             .iter()
             .any(|(name, _)| name.windows(9).any(|word| word == b"ratelimit"));
         (has_limit_headers || other.refusal.is_some()).then_some(other)
+    }
+
+    /// Why it is refused with this error, for the journal.
+    pub fn grounds(&self, code: Code) -> Grounds<'_> {
+        let blamed =
+            deciding(&self.standings).filter(|it| it.refuses() && code != Code::Unavailable);
+        Grounds {
+            code,
+            limit: blamed.map(|standing| &*standing.limit),
+            reason: self.reason.strip_prefix(" reason=").unwrap_or_default(),
+        }
     }
 
     /// The reply for this error, and its log entry.
@@ -226,7 +239,10 @@ impl Responder {
             later.as_ref(),
         );
         self.tell_figures(policy, &mut edits);
-        // A later instance knows more about the caller, so its entry stands.
+        // A later instance knows more about the caller, so its entry stands, and so does its id.
+        if self.has_news() && (later.is_none() || headers.first(ID_HEADER).is_none()) {
+            tell_id(self.id, &self.client, &mut edits);
+        }
         let log_entry = self.log_entry().filter(|_| later.is_none());
         Step {
             log_entry,

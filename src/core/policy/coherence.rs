@@ -26,6 +26,7 @@ pub(super) fn check(policy: &Policy, root: &Node) {
             &items_of(root.get("identity").as_ref(), name),
         );
     }
+    check_store(root.get("journal"), root);
     let nodes = items_of(Some(root), "limits");
     // A rule that has lost a value to another mistake may seem to say what it does not.
     let is_whole = |node: Option<Node>| node.is_none_or(|node| !node.has_mistakes());
@@ -231,16 +232,22 @@ fn unknown_to_directory(policy: &Policy, attribute: Attribute, values: &[Text]) 
     ))
 }
 
-fn check_settings(policy: &Policy, limit: &Limit, node: &Node, root: &Node) {
+/// For a field that needs Redis, if it is there.
+fn check_store(field: Option<Node>, root: &Node) {
     let insists_on_local = root
         .get("store")
         .is_some_and(|store| store.get("local").is_some());
-    let balance = node.get("algorithm").filter(|_| limit.is_balance());
-    let of_redis = [node.get("history"), node.get("notify"), balance];
-    for field in of_redis.into_iter().flatten().filter(|_| insists_on_local) {
+    if let Some(field) = field.filter(|_| insists_on_local) {
         field.doubt(
             "is kept only in Redis, and this policy's store is local; take out one of the two",
         );
+    }
+}
+
+fn check_settings(policy: &Policy, limit: &Limit, node: &Node, root: &Node) {
+    let balance = node.get("algorithm").filter(|_| limit.is_balance());
+    for field in [node.get("history"), node.get("notify"), balance] {
+        check_store(field, root);
     }
     let least_cost = match &limit.cost {
         Cost::Fixed(cost) => *cost,

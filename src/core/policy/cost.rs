@@ -88,7 +88,7 @@ impl Cost {
         }
     }
 
-    pub(super) fn rules(&self) -> impl Iterator<Item = &Rule> {
+    pub fn rules(&self) -> impl Iterator<Item = &Rule> {
         let rules = if let Self::ByRule { rules, .. } = self {
             rules.as_slice()
         } else {

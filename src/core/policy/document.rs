@@ -11,6 +11,7 @@ use super::directory::Directory;
 use super::fields;
 use super::identity::Attributes;
 use super::index::PathIndex;
+use super::journal::JournalSettings;
 use super::json::{drop_empty_fractions, parse_json};
 use super::limits::Limit;
 use super::model::Policy;
@@ -55,11 +56,10 @@ impl Role {
             return Ok(role);
         }
         let policy = Policy::from_value(&document)?;
-        if policy.has_balance() && !matches!(policy.store, StoreSettings::Redis(_)) {
-            return Err(Problem::of_document(
-                "a balance lives only in Redis, so the policy needs `store: {redis: {}}`",
-            )
-            .into());
+        if let (Some(what), StoreSettings::Local { .. }) = (policy.needs_redis_for(), &policy.store)
+        {
+            let why = " lives only in Redis, so the policy needs `store: {redis: {}}`";
+            return Err(Problem::of_document([what, why].concat()).into());
         }
         Ok(Self::Filter(Box::new(policy)))
     }
@@ -183,6 +183,7 @@ impl Policy {
                 .optional("ipv6_prefix", |node| node.number(1, 128))
                 .unwrap_or(64) as u8,
             directory,
+            journal: root.optional("journal", JournalSettings::read),
             index: PathIndex::new(&limits),
             fails_closed: on_failure == OnFailure::Deny && limits.iter().any(|limit| !limit.shadow),
             max_request_body: root

@@ -7,6 +7,7 @@ use super::attribute::Attribute;
 use super::directory::Directory;
 use super::identity::Attributes;
 use super::index::PathIndex;
+use super::journal::JournalSettings;
 use super::limits::Limit;
 use super::models::Llm;
 use super::response::ResponseStyle;
@@ -32,6 +33,7 @@ pub struct Policy {
     pub exempt: Vec<Rule>,
     pub limits: Vec<Rc<Limit>>,
     pub llm: Rc<Llm>,
+    pub journal: Option<JournalSettings>,
     pub max_request_body: usize,
     /// The fields that sources read from a request's body.
     pub body_paths: Vec<String>,
@@ -59,6 +61,12 @@ impl Policy {
     /// Whether any limit is a balance.
     pub fn has_balance(&self) -> bool {
         self.limits.iter().any(|limit| limit.is_balance())
+    }
+
+    /// What it has that only Redis can keep, in words.
+    pub fn needs_redis_for(&self) -> Option<&'static str> {
+        let for_balance = self.has_balance().then_some("a balance");
+        for_balance.or(self.journal.map(|_| "the journal"))
     }
 
     /// Whether Redis keeps a history or a balance for it, and so the workers' marks without an expiry.

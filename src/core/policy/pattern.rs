@@ -144,6 +144,29 @@ impl PathPattern {
             })
     }
 
+    /// Of two that match one path, the one with more of this says more about it.
+    pub fn closeness(&self) -> (usize, bool, usize) {
+        let literals = self.literals().count();
+        (self.segments.len(), !self.open_ended, literals)
+    }
+
+    /// Appends it as a policy would have it.
+    pub fn write(&self, out: &mut String) {
+        for segment in &self.segments {
+            out.push('/');
+            match segment {
+                Segment::Literal(literal) => out.push_str(&String::from_utf8_lossy(literal)),
+                Segment::Param(name) if name.is_empty() => out.push('*'),
+                Segment::Param(name) => out.extend(["{", name, "}"]),
+            }
+        }
+        if self.open_ended {
+            out.push_str("/**");
+        } else if self.trailing_slash {
+            out.push('/');
+        }
+    }
+
     /// Whether it is `/**`.
     pub fn matches_everything(&self) -> bool {
         self.open_ended && self.segments.is_empty()

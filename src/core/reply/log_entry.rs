@@ -7,17 +7,11 @@
 //! It is one value because each costs a host call. Costs that a response tells are added as they are
 //! learnt, as in `cost.tokens=412`.
 
-use std::fmt;
-
-use super::edits::Header;
 use crate::classify::{Caller, Identity};
+use crate::journal::RequestId;
 use crate::keyspace;
 use crate::policy::{Attribute, Limit};
 use crate::store::Standing;
-
-/// What ties an error's body to its line in the access log.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct RequestId([u8; 10]);
 
 /// One request's `name=value` pairs.
 #[derive(Clone, Debug)]
@@ -26,32 +20,6 @@ pub struct LogEntry(pub String);
 /// Pairs to append to an entry, each with the space before it.
 #[derive(Debug, Default)]
 pub struct LoggedCosts(pub String);
-
-impl RequestId {
-    pub fn new(random: &mut fastrand::Rng) -> Self {
-        let mut bytes = [0; 10];
-        random.fill(&mut bytes);
-        Self(bytes)
-    }
-
-    /// What every reply of our own carries.
-    pub(super) fn header(self) -> Header {
-        ("x-request-id".into(), self.to_string())
-    }
-
-    fn write(self, out: &mut impl fmt::Write) -> fmt::Result {
-        let mut digits = [0; 20];
-        hex::encode_to_slice(self.0, &mut digits).map_err(|_| fmt::Error)?;
-        out.write_str("req_")?;
-        out.write_str(str::from_utf8(&digits).map_err(|_| fmt::Error)?)
-    }
-}
-
-impl fmt::Display for RequestId {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.write(out)
-    }
-}
 
 impl LogEntry {
     /// `named` is the limit behind the verdict, and `shown` the one that the headers describe.
@@ -64,8 +32,7 @@ impl LogEntry {
     ) -> Self {
         let mut line = String::with_capacity(160);
         line.push_str("id=");
-        // Writing to a string cannot fail.
-        let _ = id.write(&mut line);
+        id.write(&mut line);
         line.push_str(" verdict=");
         line.push_str(verdict);
         if let Some(named) = named {
@@ -104,9 +71,7 @@ impl LogEntry {
             }
             return caller;
         }
-        // A name that `llm.models` does not have is the client's own text.
-        let has_model =
-            identity.call.is_some() && identity.fault_in(Attribute::MODEL.into()).is_none();
+        let has_model = identity.has_listed_model();
         let model = has_model.then_some((" model=", Attribute::MODEL));
         for (label, attribute) in [(" tenant=", Attribute::TENANT), (" key=", Attribute::KEY)]
             .into_iter()

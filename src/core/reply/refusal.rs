@@ -9,9 +9,10 @@ use super::client::{Client, Protocol};
 use super::cors;
 use super::edits::Header;
 use super::headers::{deciding, digits, rate_limit_headers};
+use super::id::id_headers;
 use super::local_reply::{Content, LocalReply};
-use super::log_entry::RequestId;
 use super::message::message;
+use crate::journal::RequestId;
 use crate::limit::{Millis, SECOND};
 use crate::policy::{Attribute, BodyStyle, Code, Place, Policy, Source};
 use crate::store::{Fit, Standing};
@@ -58,7 +59,7 @@ impl Refusal<'_> {
                 content
             }
         };
-        headers.push(self.id.header());
+        headers.extend(id_headers(self.id));
         if style.body == BodyStyle::Anthropic {
             headers.push(("request-id".into(), self.id.to_string()));
         }

@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
+use crate::journal::RequestId;
 use crate::testing::{START, bill, policy, table, test};
 
 /// The second of two requests, 200 ms before a minute ends.

@@ -5,9 +5,10 @@ use serde_json::json;
 use super::client::Client;
 use super::cors;
 use super::headers::reset;
+use super::id::id_headers;
 use super::local_reply::{Content, LocalReply};
-use super::log_entry::RequestId;
 use super::refusal::object;
+use crate::journal::RequestId;
 use crate::limit::{Algorithm, Millis, SECOND};
 use crate::policy::{Attribute, Policy, ResponseStyle};
 use crate::store::Standing;
@@ -52,7 +53,8 @@ pub fn usage_reply(
         .map(item)
         .collect();
     let body = [br#"{"limits":["#.as_slice(), &items.join(&b','), b"]}"].concat();
-    let mut headers = vec![("cache-control".into(), "no-store".into()), id.header()];
+    let mut headers = vec![("cache-control".into(), "no-store".into())];
+    headers.extend(id_headers(id));
     if let Some(origin) = &client.origin {
         headers.extend(cors::allowing(style.cors.as_ref(), origin));
     }

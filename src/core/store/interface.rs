@@ -8,6 +8,7 @@ use super::clocks::{Deadline, Uptime};
 use super::failure::Failure;
 use super::verdict::Verdict;
 use crate::charge::{Charge, Debt, Label};
+use crate::journal::{Entry, Shortage};
 use crate::limit::Millis;
 use crate::policy::{Blocks, Digest, KeyVerdict, TenantRecord};
 
@@ -33,6 +34,14 @@ pub trait Store {
 
     /// Keeps a label beside the counters, if operators can read those.
     fn keep_label(&mut self, _label: Label, _now: Uptime) {}
+
+    /// Puts an entry in the journal, if it keeps one, no earlier than the debts that it has taken before.
+    fn record(&mut self, _entry: Entry, _now: Uptime) {}
+
+    /// About what the clock that the journal goes by reads.
+    fn time(&self, now: Uptime) -> Millis {
+        now.0
+    }
 
     /// Leaves the debts that are not yet confirmed to the policy's other workers, since this one is about to end.
     fn bequeath(&mut self, _now: Uptime) {}
@@ -114,6 +123,8 @@ pub enum Report {
     Lost(Debt, &'static str),
     /// The same for a debt that an earlier module has left, as its amount and its counter.
     LostBequest(String, &'static str),
+    /// The journal has dropped this many more entries.
+    Dropped(u64, Shortage),
     /// Redis has evicted this many more keys.
     Evicted(u64),
 }

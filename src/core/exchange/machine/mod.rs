@@ -9,6 +9,7 @@
 //! A state is skipped when it has nothing to ask the store, and a refusal leads straight to `Done`.
 //! In each state that has asked, the exchange waits for exactly one answer.
 
+mod journal;
 mod lowering;
 mod request;
 mod response;
@@ -30,9 +31,10 @@ use crate::exchange::receipt::Receipt;
 use crate::exchange::responder::{Responder, Response};
 use crate::exchange::senders::Sender;
 use crate::exchange::upload::{Ticket, Upload};
+use crate::journal::{Recorder, RequestId};
 use crate::limit::{Millis, SECOND};
 use crate::policy::{Blocks, Code, Limit, Policy};
-use crate::reply::{Edit, RequestId, refusal_code};
+use crate::reply::{Edit, refusal_code};
 use crate::store::{
     Answer, Cause, Charges, Decision, Snapshot, Standing, Store, StreamId, Topic, Uptime, Verdict,
 };
@@ -117,6 +119,8 @@ pub(super) struct Context<'a> {
     /// `None` until the store has read them.
     pub blocks: Option<&'a Blocks>,
     pub observer: &'a mut dyn Observer,
+    /// `Some` if the policy has a journal.
+    pub recorder: Option<&'a mut Recorder>,
 }
 
 impl Exchange {
@@ -126,7 +130,7 @@ impl Exchange {
             state: State::New,
             slot: random.u64(..),
             sender: Sender::default(),
-            responder: Responder::new(RequestId::new(random)),
+            responder: Responder::new(RequestId::random(random)),
             receipt: Receipt::default(),
             obligations: Obligations::default(),
             labels: Vec::new(),
@@ -444,6 +448,10 @@ impl Exchange {
     }
 
     fn refuse(&mut self, code: Code, context: &mut Context) -> Step {
+        // A response that has begun has told the client its id.
+        if (self.obligations.draft.as_ref()).is_some_and(|draft| draft.status.is_none()) {
+            self.record_refusal(code, context);
+        }
         let (reply, log_entry) = self
             .responder
             .refusal(context.policy, code, context.observer);

@@ -68,6 +68,7 @@ impl Exchange {
             Ok(Found::Tenant(record)) => request.identity.set_tenant_record(record),
             Err(failure) if is_needed => {
                 self.responder.note_request(&request);
+                self.describe(context.policy, &request, None);
                 self.responder.note_reason(failure.cause.name());
                 return self.refuse(Code::Unavailable, context);
             }
@@ -136,6 +137,7 @@ impl Exchange {
         }
         context.observer.classified(matcher);
         self.responder.note_request(request);
+        self.describe(policy, request, Some(matcher));
         if let Some(part) = blocked {
             self.responder.note_reason(part);
             return self.refuse(Code::Blocked, context);
@@ -264,6 +266,7 @@ impl Exchange {
             self.receipt
                 .add(&charge.limit, self.responder.standing(&charge.limit));
         }
+        self.receipt.add_id(self.responder.id);
         self.responder.is_billed = self.obligations.are_billed();
         self.obligations.note_forwarding(charges);
         if self.responder.has_news()

@@ -60,6 +60,7 @@ impl Exchange {
         let Some(code) = refusal_code(&self.responder.standings) else {
             return self.responder.annotate(context.policy, response);
         };
+        self.record_refusal(code, context);
         let (mut reply, log_entry) = self
             .responder
             .refusal(context.policy, code, context.observer);

@@ -4,6 +4,7 @@
 //! client has left. What it owes then is the store's to deliver.
 
 mod bodies;
+mod journal;
 mod waiting;
 
 use std::collections::hash_map::Entry;
@@ -23,6 +24,7 @@ use crate::exchange::observer::Observer;
 use crate::exchange::receipt::Receipt;
 use crate::exchange::senders::{Claim, MAX_BYTES, MAX_WAITING, Shares};
 use crate::exchange::upload::Ticket;
+use crate::journal::Recorder;
 use crate::limit::Millis;
 use crate::policy::{Part, Policy};
 use crate::store::{
@@ -64,6 +66,8 @@ pub struct Worker {
     /// `None` unless some limit has `wait`.
     waiting: Option<Box<Waiting>>,
     random: fastrand::Rng,
+    /// `Some` if the policy has a journal.
+    recorder: Option<Recorder>,
 }
 
 /// An exchange, and what the worker keeps about it.
@@ -87,6 +91,7 @@ impl Worker {
     /// `seed` must differ between workers, since the ids of requests and slots come from it.
     pub fn new(policy: Rc<Policy>, store: Box<dyn Store>, seed: u64) -> Self {
         Self {
+            recorder: policy.journal.map(|_| Recorder::new(!seed)),
             waiting: policy.longest_wait().map(|_| Box::new(Waiting::new(seed))),
             policy,
             store,
@@ -125,7 +130,13 @@ impl Worker {
                 Event::Request {
                     stream, receipt, ..
                 },
-            ) => self.begin(id, *stream, receipt),
+            ) => {
+                let mut tracked = self.begin(id, *stream, receipt);
+                if let Some(id) = self.journal_id(receipt, environment) {
+                    tracked.exchange.set_id(id);
+                }
+                tracked
+            }
             (None, _) => return Step::default(),
         };
         let step = if self.policy.reads_bodies {
@@ -184,6 +195,7 @@ impl Worker {
     /// Must be called as often as [`Store::tick_period`] says.
     pub fn tick(&mut self, environment: &mut dyn Environment) {
         let now = environment.now();
+        self.record_refusals(false, environment);
         self.store.tick(now);
         while let Some(&(due, id)) = self.timers.first().filter(|(due, _)| *due <= now) {
             self.timers.remove(&(due, id));
@@ -206,12 +218,15 @@ impl Worker {
 
     /// Leaves what it still owes to the policy's other workers, since its VM is about to be destroyed.
     pub fn bequeath(&mut self, environment: &mut dyn Environment) {
+        self.record_refusals(true, environment);
         self.pass_on_reports(environment.observer());
         self.store.bequeath(environment.now());
         // The calls that it has just given up are no failures of the store.
         while let Some(report) = self.store.next_report() {
-            if let Report::Lost(debt, why) = report {
-                environment.observer().lost(&debt, why);
+            match report {
+                Report::Lost(debt, why) => environment.observer().lost(&debt, why),
+                Report::Dropped(entries, why) => environment.observer().dropped(entries, why),
+                _ => {}
             }
         }
     }
@@ -222,6 +237,7 @@ impl Worker {
                 Report::Failed(failure) => observer.store_failed(&failure),
                 Report::Lost(debt, why) => observer.lost(&debt, why),
                 Report::LostBequest(charge, why) => observer.lost_bequest(&charge, why),
+                Report::Dropped(entries, why) => observer.dropped(entries, why),
                 Report::Evicted(keys) => observer.evicted(keys),
             }
         }
@@ -239,7 +255,9 @@ impl Worker {
 
     /// Whether every exchange is over and every debt delivered.
     pub fn is_idle(&self) -> bool {
-        self.exchanges.is_empty() && self.store.is_idle()
+        self.exchanges.is_empty()
+            && self.store.is_idle()
+            && self.recorder.as_ref().is_none_or(Recorder::is_idle)
     }
 
     /// Gives a stream an event from outside its own callbacks. Its step comes from [`Self::next_step`].
@@ -281,6 +299,7 @@ impl Worker {
                     .obligations
                     .deferred
                     .extend(tracked.exchange.obligations.deferred);
+                exchange.obligations.draft = tracked.exchange.obligations.draft;
                 self.memory.release(tracked.memory);
             }
         }
@@ -337,17 +356,22 @@ impl Worker {
                 policy: &self.policy,
                 blocks: self.store.blocks(),
                 observer: environment.observer(),
+                recorder: self.recorder.as_mut(),
             };
             let mut step = tracked.exchange.handle(event, &mut context);
             receipt = step.receipt.take().or(receipt);
             upload = step.upload.take().or(upload);
             // Debts go first, so that the answer to the next question takes them into account.
             let address = tracked.exchange.sender.address;
+            let entry = tracked.exchange.take_entry(&self.policy);
             for debt in tracked.exchange.obligations.debts.drain(..) {
                 if let Some(waiting) = &mut self.waiting {
                     waiting.note_debt(&debt, environment.now());
                 }
                 self.store.owe(debt, address, environment.now());
+            }
+            if let Some(entry) = entry {
+                self.store.record(entry, environment.now());
             }
             if !tracked.exchange.labels.is_empty()
                 && matches!(step.next, Next::Forward(_) | Next::Release(..))

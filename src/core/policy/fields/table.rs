@@ -56,6 +56,18 @@ sections! {
             "max_request_body": Pattern("^[0-9]+ *(KiB|MiB)$"),
             /// How replies look.
             "response": Object(&[response::SECTION]),
+            /// Keeps each tenant's latest calls and refusals in Redis for this long.
+            "journal": Either(&[DURATION, Object(&[journal::SECTION])]),
+        }
+    }
+
+    /// The long form of `journal`.
+    journal {
+        optional {
+            /// How long an entry is kept. Default: 7d.
+            "keep": DURATION,
+            /// How many of a tenant's latest calls are kept, and how many entries of its refusals. Default: 1000.
+            "per_tenant": Number(1, 1_000_000),
         }
     }
 

@@ -11,6 +11,7 @@ use super::labels::Labels;
 use super::link::{self, Job, Link, Server};
 use super::upkeep::{self, Upkeep};
 use crate::charge::{Debt, Label};
+use crate::journal::Entry;
 use crate::limit::Millis;
 use crate::policy::{Blocks, Digest, Directory, KeyVerdict, Policy, RedisSettings};
 use crate::store::clocks::{Deadline, Uptime};
@@ -126,6 +127,14 @@ impl Store for RedisStore {
 
     fn keep_label(&mut self, label: Label, now: Uptime) {
         self.labels.keep(label, &mut self.link, now);
+    }
+
+    fn record(&mut self, entry: Entry, now: Uptime) {
+        self.counters.record(entry, &self.link, now);
+    }
+
+    fn time(&self, now: Uptime) -> Millis {
+        self.link.server_time(0, now)
     }
 
     fn bequeath(&mut self, now: Uptime) {

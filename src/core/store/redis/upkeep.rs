@@ -1,4 +1,4 @@
-//! Each Envoy visits each Redis server now and then, to learn of evictions and to sweep old history.
+//! Each Envoy visits each Redis server now and then, to learn of evictions, to sweep old history, and to have the journal give way.
 //! It also keeps the two lists that span hash slots, and that no script of one hash slot can write.
 
 use std::collections::BTreeMap;
@@ -7,6 +7,7 @@ use std::rc::Rc;
 use super::counters::MARK_KEPT_FOR;
 use super::link::{Job, Link, Outcome, Priority, Work};
 use crate::bridge::resp::{self, Reply};
+use crate::journal::Shortage;
 use crate::keyspace::{self, PREFIX};
 use crate::limit::{Millis, SECOND};
 use crate::policy::{LONGEST_HISTORY, Policy};
@@ -15,6 +16,7 @@ use crate::store::failure::{Cause, Failure};
 use crate::store::interface::Report;
 use crate::store::shared_data::SharedData;
 
+const GIVE_WAY: &str = include_str!(concat!(env!("OUT_DIR"), "/give_way.lua"));
 const INTERVAL: Millis = 5 * SECOND;
 /// More histories than one step of the sweep removes.
 const MOST_REMOVED: usize = 2000;
@@ -22,6 +24,8 @@ const MOST_REMOVED: usize = 2000;
 /// One command. None is sent again: the next visit will come, and readers of the lists expect gaps.
 pub enum Errand {
     Visit,
+    /// Takes entries out of the journal, if the server is nearly out of memory.
+    GiveWay,
     /// Takes histories that the sweep has removed out of their hash slot's index.
     Unlist(Vec<String>),
     /// Tells readers that this hash slot has new notices.
@@ -33,6 +37,9 @@ pub struct Upkeep {
     policy: String,
     /// The script's ARGV. Empty if the policy keeps no ledger, and so has nothing to sweep.
     arguments: Vec<String>,
+    has_journal: bool,
+    /// For [`Errand::GiveWay`], how far it has come on the server of each of these hash slots.
+    cursors: Vec<(u16, String)>,
     due_at: Uptime,
     reports: Vec<Report>,
 }
@@ -55,6 +62,8 @@ impl Upkeep {
             data,
             policy: policy.name.clone(),
             arguments,
+            has_journal: policy.journal.is_some(),
+            cursors: Vec::new(),
             due_at: Uptime(0),
             reports: Vec::new(),
         }
@@ -76,6 +85,9 @@ impl Upkeep {
         if is_due && self.data.set(&name, &time.to_le_bytes(), version) {
             for hash_slot in hash_slots {
                 submit(Errand::Visit, hash_slot, link, now);
+                if self.has_journal {
+                    submit(Errand::GiveWay, hash_slot, link, now);
+                }
             }
         }
     }
@@ -104,6 +116,12 @@ impl Upkeep {
                 let cursor = keyspace::sweep(&self.policy, hash_slot);
                 evaluate(include_str!("upkeep.lua"), 1, &cursor, &self.arguments)
             }
+            Errand::GiveWay => {
+                let known = self.cursors.iter().find(|(known, _)| *known == hash_slot);
+                let cursor = known.map_or("0", |(_, cursor)| cursor);
+                let arguments = [[PREFIX, &self.policy, ":"].concat(), cursor.into()];
+                evaluate(GIVE_WAY, 1, &keyspace::signpost(hash_slot), &arguments)
+            }
             Errand::Unlist(names) => {
                 let index = keyspace::histories(&self.policy, hash_slot);
                 evaluate(include_str!("unlist.lua"), 1 + names.len(), &index, names)
@@ -128,6 +146,14 @@ impl Upkeep {
     ) {
         let reply = match (errand, outcome) {
             (Errand::Visit, Outcome::Ran(Reply::Bulk(reply))) => reply,
+            (Errand::GiveWay, Outcome::Ran(Reply::Bulk(reply))) => {
+                // It goes on at once for as long as that makes room.
+                if let Some(taken @ 1..) = self.note_step(hash_slot, reply) {
+                    self.reports.push(Report::Dropped(taken, Shortage::Memory));
+                    submit(Errand::GiveWay, hash_slot, link, now);
+                }
+                return;
+            }
             (Errand::Announce(_), Outcome::NotRun(failure, _)) if failure.cause == Cause::Auth => {
                 let detail = "the proxies' user needs SADD, or notices come late";
                 return self
@@ -171,6 +197,14 @@ impl Upkeep {
 
     pub fn next_report(&mut self) -> Option<Report> {
         self.reports.pop()
+    }
+
+    /// Takes the reply to [`Errand::GiveWay`], and gives how many entries that has taken.
+    fn note_step(&mut self, hash_slot: u16, reply: &[u8]) -> Option<u64> {
+        let (cursor, taken) = str::from_utf8(reply).ok()?.split_once(' ')?;
+        self.cursors.retain(|(known, _)| *known != hash_slot);
+        self.cursors.push((hash_slot, cursor.into()));
+        taken.parse().ok()
     }
 
     fn number_in(&self, name: &str) -> (Option<u64>, Option<u32>) {

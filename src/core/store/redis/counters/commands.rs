@@ -11,12 +11,14 @@
 use rustc_hash::FxHashMap;
 
 use super::admissions::Admissions;
-use super::outbox::Outbox;
+use super::entries::MAX_ENTRIES_PER_CALL;
+use super::outbox::{Outbox, Room};
 use super::script::{Options, Script, ScriptCall};
 use super::settlement::Settlement;
 use super::work::Work;
 use crate::bridge::resp::Reply;
 use crate::charge::{Charge, Debt};
+use crate::journal::Entry;
 use crate::policy::Policy;
 use crate::store::clocks::{Deadline, Uptime};
 use crate::store::failure::{Cause, Failure};
@@ -26,6 +28,8 @@ use crate::store::verdict::Verdict;
 
 /// Bounds how long the debts in one call hold Redis.
 const MAX_DEBTS_PER_CALL: usize = 512;
+/// What a worker that ends may leave of settlements that have only entries, lest they crowd out others' debts.
+const MAX_BEQUEATHED_FOR_ENTRIES: usize = 512 << 10;
 
 /// One worker's admissions and debts.
 pub struct Counters {
@@ -77,6 +81,10 @@ impl Counters {
         self.outbox.add(debt, link, now);
     }
 
+    pub fn record(&mut self, entry: Entry, link: &Link<impl link::Work>, now: Uptime) {
+        self.outbox.add_entry(entry, link, now);
+    }
+
     /// Gives up the settlements that are not in flight. Each is a whole command for Redis, which is harmless
     /// to send twice, and comes with its debts.
     pub fn bequeath(
@@ -87,16 +95,23 @@ impl Counters {
         for debt in self.admissions.debts.drain(..) {
             self.outbox.add(debt, link, now);
         }
-        let mut parts = Vec::new();
+        let (mut parts, mut for_entries) = (Vec::new(), 0);
         for hash_slot in self.outbox.owing_slots() {
             let server = link.describe_server(hash_slot, now);
             let options = Options {
                 script: Script::for_server(server.is_version_6, false),
                 ..Options::new(&self.policy, &server)
             };
-            for settlement in self.outbox.take_all(hash_slot, &server, now) {
+            for mut settlement in self.outbox.take_all(hash_slot, &server, now) {
                 let mut command = Vec::new();
                 ScriptCall::write(Vec::new(), Some(&settlement), &options, &mut command);
+                if settlement.debts.is_empty() {
+                    for_entries += command.len();
+                    if for_entries > MAX_BEQUEATHED_FOR_ENTRIES {
+                        self.outbox.give_up_entries(&mut settlement);
+                        continue;
+                    }
+                }
                 let debts = settlement.debts.into_iter().map(|owed| owed.debt);
                 parts.push((command, debts.collect()));
             }
@@ -120,7 +135,7 @@ impl Counters {
     }
 
     pub fn next_report(&mut self) -> Option<Report> {
-        self.outbox.reports.pop()
+        self.outbox.next_report()
     }
 
     pub fn is_idle(&self) -> bool {
@@ -150,7 +165,11 @@ impl Counters {
             }
         }
         let options = Options::new(&self.policy, server);
-        let (mut commands, mut room) = (Vec::with_capacity(by_slot.len()), MAX_DEBTS_PER_CALL);
+        let mut commands = Vec::with_capacity(by_slot.len());
+        let mut room = Room {
+            debts: MAX_DEBTS_PER_CALL,
+            entries: MAX_ENTRIES_PER_CALL,
+        };
         let mut write = |hash_slot, jobs: Vec<Job<Work>>, settlement: Option<Settlement>| {
             let requests = jobs.iter().filter_map(|job| job.work.charges().cloned());
             let script = ScriptCall::write(requests.collect(), settlement.as_ref(), &options, out);
@@ -182,7 +201,7 @@ impl Counters {
             script,
             hash_slot,
             jobs,
-            settlement,
+            mut settlement,
         }: CounterCall,
         outcome: Outcome<Reply>,
         call: Call,
@@ -213,6 +232,10 @@ impl Counters {
                 self.outbox
                     .reports
                     .extend(remarks.trouble.map(Report::Failed));
+                if let Some(settlement) = &mut settlement {
+                    self.outbox
+                        .confirm_entries(settlement, remarks.unwritten, now);
+                }
                 if let Some(failure) = remarks.failure {
                     if let Some(settlement) = settlement {
                         let places = (&*remarks.unsaved, &*remarks.unrecorded);

@@ -1,12 +1,15 @@
 //! What this worker owes Redis. A debt stays here until Redis has confirmed it.
 
+use std::collections::VecDeque;
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::entries::{EntryBudget, Unwritten};
 use super::leases::RenewedLeases;
 use super::settlement::{MARK_KEPT_FOR, Mark, Owed, Settlement};
 use crate::charge::{Change, Debt, LeaseId};
+use crate::journal::Entry;
 use crate::keyspace;
 use crate::limit::{Algorithm, HOUR, MAX_AMOUNT, Millis, SECOND};
 use crate::policy::Policy;
@@ -36,6 +39,7 @@ pub(super) struct Outbox {
     slots: FxHashMap<u16, HashSlot>,
     leases: RenewedLeases,
     bytes: usize,
+    entry_budget: EntryBudget,
     last_serial: u64,
     /// For counters' names, which clients could otherwise make collide.
     hasher: RandomState,
@@ -47,6 +51,8 @@ pub(super) struct Outbox {
 #[derive(Default)]
 struct HashSlot {
     waiting: FxHashSet<Waiting>,
+    /// For the journal. They go with the last of the debts that wait, so that none comes before its bill.
+    entries: VecDeque<Entry>,
     /// Settlements that may have been applied, and are not in flight.
     in_doubt: Vec<Settlement>,
     /// The serials of those, and of the ones in flight.
@@ -55,6 +61,12 @@ struct HashSlot {
     /// When to get a place in the queue, unless another call takes the debts along before.
     due_at: Option<Uptime>,
     is_queued: bool,
+}
+
+/// How many more debts and entries one call can take.
+pub(super) struct Room {
+    pub debts: usize,
+    pub entries: usize,
 }
 
 /// A debt that has not been sent. Two are equal if they merge.
@@ -84,6 +96,7 @@ impl Outbox {
             slots: FxHashMap::default(),
             leases: RenewedLeases::default(),
             bytes: 0,
+            entry_budget: EntryBudget::new(policy.journal.unwrap_or_default()),
             last_serial: 0,
             hasher: RandomState::new(),
             due: Vec::new(),
@@ -121,6 +134,35 @@ impl Outbox {
         }
     }
 
+    pub fn add_entry(&mut self, entry: Entry, link: &Link<impl Work>, now: Uptime) {
+        let hash_slot = link.hash_slot(&entry.list);
+        if !self
+            .entry_budget
+            .admit(&entry, link.shard_number(hash_slot), now)
+        {
+            return;
+        }
+        // A call's debts take its entry along, unless they are in another hash slot.
+        let wait = if entry.is_refusal {
+            1
+        } else {
+            LINGER_WITH_PREPAY
+        };
+        self.slots
+            .entry(hash_slot)
+            .or_default()
+            .entries
+            .push_back(entry);
+        if !self.is_failing(hash_slot) {
+            self.schedule(hash_slot, wait, now);
+        }
+    }
+
+    pub fn next_report(&mut self) -> Option<Report> {
+        let report = self.reports.pop();
+        report.or_else(|| self.entry_budget.next_report())
+    }
+
     pub fn take_due(&mut self) -> impl Iterator<Item = u16> {
         self.due.drain(..)
     }
@@ -153,11 +195,11 @@ impl Outbox {
         self.slots.keys().copied().collect()
     }
 
-    /// The settlements for a call that has `room` for this many more debts.
+    /// The settlements for a call that has this much `room` left.
     pub fn take(
         &mut self,
         hash_slot: u16,
-        room: &mut usize,
+        room: &mut Room,
         server: &Server,
         now: Uptime,
     ) -> Vec<Settlement> {
@@ -166,19 +208,28 @@ impl Outbox {
         };
         slot.due_at = None;
         let mut settlements = Vec::new();
-        while let Some(settlement) = slot.in_doubt.pop_if(|_| *room > 0) {
-            *room = room.saturating_sub(settlement.debts.len());
+        while let Some(settlement) = slot.in_doubt.pop_if(|_| room.debts > 0) {
+            room.debts = room.debts.saturating_sub(settlement.size());
             settlements.push(settlement);
         }
         let has_room = slot.unconfirmed.len() < MAX_UNCONFIRMED;
-        let most = MAX_DEBTS_PER_SETTLEMENT.min(if has_room { *room } else { 0 });
+        let most = MAX_DEBTS_PER_SETTLEMENT.min(if has_room { room.debts } else { 0 });
         let mut debts = slot.take_waiting(most, &mut self.leases);
         for owed in &mut debts {
             self.leases.prepare(owed, server.expected_time);
         }
-        *room -= debts.len();
-        let has_more = *room == 0 || debts.len() == MAX_DEBTS_PER_SETTLEMENT;
-        if !debts.is_empty() {
+        room.debts -= debts.len();
+        let (mut has_more, mut entries) = (
+            room.debts == 0 || debts.len() == MAX_DEBTS_PER_SETTLEMENT,
+            None,
+        );
+        if !slot.entries.is_empty() && slot.waiting.is_empty() && has_room {
+            entries =
+                self.entry_budget
+                    .take(&mut slot.entries, &mut room.entries, server.number, now);
+            has_more |= !slot.entries.is_empty();
+        }
+        if !debts.is_empty() || entries.is_some() {
             self.last_serial += 1;
             slot.unconfirmed.push(self.last_serial);
             let mark = Mark {
@@ -189,6 +240,7 @@ impl Outbox {
             };
             settlements.push(Settlement {
                 debts,
+                entries,
                 mark,
                 hash_slot,
                 first_sent_at: now,
@@ -207,17 +259,18 @@ impl Outbox {
             self.bytes -= dropped.map(|owed| bytes_of(&owed)).sum::<usize>();
         }
         let is_too_old = |old: &mut Settlement| now.since(old.first_sent_at) > LONGEST_DOUBT;
-        for old in settlements.extract_if(.., is_too_old).collect::<Vec<_>>() {
+        for mut old in settlements.extract_if(.., is_too_old).collect::<Vec<_>>() {
             let why = "Redis was away for hours after a call that it may have run";
             self.reports.extend(
                 old.debts
                     .iter()
                     .map(|owed| Report::Lost(owed.debt.clone(), why)),
             );
+            self.give_up_entries(&mut old);
             self.confirm(old, &[], now);
         }
         for empty in settlements
-            .extract_if(.., |it| it.debts.is_empty())
+            .extract_if(.., |it| it.size() == 0)
             .collect::<Vec<_>>()
         {
             self.confirm(empty, &[], now);
@@ -233,17 +286,41 @@ impl Outbox {
         self.leases.stop_waiting();
         let mut all = Vec::new();
         loop {
-            let settlements = self.take(hash_slot, &mut { usize::MAX }, server, now);
+            let (debts, entries) = (usize::MAX, usize::MAX);
+            let settlements = self.take(hash_slot, &mut Room { debts, entries }, server, now);
             if settlements.is_empty() {
                 break;
             }
             all.extend(settlements);
         }
-        let left = self.slots.remove(&hash_slot).unwrap_or_default().waiting;
+        let left = self.slots.remove(&hash_slot).unwrap_or_default();
+        for entry in &left.entries {
+            self.entry_budget.give_up(entry);
+        }
+        let left = left.waiting;
         let why = "its worker ended with more debts than it could hand over";
         self.reports
             .extend(left.into_iter().map(|left| Report::Lost(left.0.debt, why)));
         all
+    }
+
+    /// Takes a settlement's entries out of it, once the script has run with them.
+    pub fn confirm_entries(
+        &mut self,
+        settlement: &mut Settlement,
+        unwritten: Unwritten,
+        now: Uptime,
+    ) {
+        if let Some(sent) = settlement.entries.take() {
+            self.entry_budget.confirm(sent, unwritten, now);
+        }
+    }
+
+    /// Takes a settlement's entries out of it, and counts them as dropped.
+    pub fn give_up_entries(&mut self, settlement: &mut Settlement) {
+        for entry in settlement.entries.take().iter().flat_map(|it| &it.entries) {
+            self.entry_budget.give_up(entry);
+        }
     }
 
     /// Redis has applied it, but for the history of the debts at these places.
@@ -258,7 +335,7 @@ impl Outbox {
             return;
         };
         slot.failures = 0;
-        if slot.waiting.is_empty() && slot.unconfirmed.is_empty() {
+        if slot.waiting.is_empty() && slot.entries.is_empty() && slot.unconfirmed.is_empty() {
             self.slots.remove(&settlement.hash_slot);
         } else if slot.due_at.is_none() || !slot.in_doubt.is_empty() {
             self.schedule(settlement.hash_slot, 0, now);
@@ -298,7 +375,7 @@ impl Outbox {
     /// Takes back a settlement that Redis has not confirmed.
     pub fn put_back(
         &mut self,
-        settlement: Settlement,
+        mut settlement: Settlement,
         failure: Failure,
         retry: Retry,
         now: Uptime,
@@ -313,6 +390,9 @@ impl Outbox {
         if settlement.is_in_doubt {
             slot.in_doubt.push(settlement);
         } else {
+            if let Some(sent) = settlement.entries.take() {
+                self.entry_budget.put_back(sent, &mut slot.entries);
+            }
             self.retire(&settlement, false);
             for owed in settlement.debts {
                 self.insert(hash_slot, owed);
@@ -375,8 +455,9 @@ impl Outbox {
 
     /// Sees that whatever this hash slot has to send goes after `wait` at the latest.
     fn schedule(&mut self, hash_slot: u16, wait: Millis, now: Uptime) {
-        let has_something =
-            |slot: &&mut HashSlot| !slot.waiting.is_empty() || !slot.in_doubt.is_empty();
+        let has_something = |slot: &&mut HashSlot| {
+            !slot.waiting.is_empty() || !slot.in_doubt.is_empty() || !slot.entries.is_empty()
+        };
         let Some(slot) = self.slots.get_mut(&hash_slot).filter(has_something) else {
             return;
         };

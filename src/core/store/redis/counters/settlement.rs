@@ -1,5 +1,6 @@
 //! Debts in one hash slot that Redis applies together, and once.
 
+use super::entries::Entries;
 use crate::charge::Debt;
 use crate::limit::{HOUR, Millis};
 use crate::store::clocks::Uptime;
@@ -10,6 +11,8 @@ pub const MARK_KEPT_FOR: Millis = 6 * HOUR;
 /// What one call delivers of the outbox.
 pub struct Settlement {
     pub debts: Vec<Owed>,
+    /// For the journal.
+    pub(super) entries: Option<Entries>,
     pub mark: Mark,
     pub(super) hash_slot: u16,
     pub(super) first_sent_at: Uptime,
@@ -63,10 +66,17 @@ impl Settlement {
         let owed = debts.into_iter().map(|debt| Owed::new(debt, time, 0));
         Self {
             debts: owed.collect(),
+            entries: None,
             mark,
             hash_slot: 0,
             first_sent_at: Uptime(0),
             is_in_doubt: false,
         }
+    }
+
+    /// How many debts it has, or how many entries if those are more.
+    pub(super) fn size(&self) -> usize {
+        let entries = self.entries.as_ref().map_or(0, |it| it.entries.len());
+        self.debts.len().max(entries)
     }
 }

@@ -127,6 +127,7 @@ impl<W: Work> Link<W> {
     pub fn describe_server(&self, hash_slot: u16, now: Uptime) -> Server {
         let shard = self.shard(hash_slot);
         Server {
+            number: self.shard_number(hash_slot),
             deadline: NO_DEADLINE,
             expected_time: self.server_time(hash_slot, now),
             is_sharded: self.shard_map.is_some(),
@@ -327,7 +328,8 @@ impl<W: Work> Link<W> {
         2 * self.timeout + CALL_GRACE
     }
 
-    fn shard_number(&self, hash_slot: u16) -> usize {
+    /// Which of the servers has this hash slot.
+    pub fn shard_number(&self, hash_slot: u16) -> usize {
         self.shard_map
             .as_ref()
             .map_or(0, |map| map.shard_of(hash_slot))

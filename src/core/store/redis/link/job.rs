@@ -34,6 +34,8 @@ pub enum Priority {
 
 /// What is known of the server that a call is being written for.
 pub struct Server {
+    /// Which of the link's servers it is.
+    pub number: usize,
     /// On its clock: when no one waits for this call any more.
     pub deadline: Millis,
     /// About what its clock will read.

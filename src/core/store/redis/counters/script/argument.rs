@@ -17,10 +17,13 @@
 //! ARGV[2]  only with a mark: serial[6] floor[6] how long the mark is kept, or 0 for ever[6] index's place[2]
 //!          for each history: debt[2] its counter's place[2] kept[6] amount[6], and as text hour\0 amount\0
 //! ```
+//!
+//! `journal.rs` has what follows for a settlement with entries.
 
 use std::ops::Range;
 
 use super::super::settlement::{MARK_KEPT_FOR, Owed};
+use super::journal::Lists;
 use super::roster::{Companion, Entry, Listed, Roster, Terms};
 use super::{Options, Script, ScriptCall, Settlement, is_repetition};
 use crate::bridge::resp;
@@ -70,7 +73,8 @@ impl ScriptCall {
 
         // Slots need no mark, since to renew or release one twice does no harm.
         let is_slot = |owed: &Owed| owed.debt.rate.algorithm == Algorithm::Concurrency;
-        let marked = settlement.filter(|_| !debts.iter().all(is_slot));
+        let lists = settlement.and_then(|it| it.entries.as_ref()).map(Lists::of);
+        let marked = settlement.filter(|_| lists.is_some() || !debts.iter().all(is_slot));
         let has_companion = |listed: &&Listed| listed.terms.companion != Companion::None;
         let first_companion = 1 + usize::from(marked.is_some());
         let first_place = first_companion + roster.counters.iter().filter(has_companion).count();
@@ -131,12 +135,15 @@ impl ScriptCall {
             last_names.extend(CLUSTER_TRIPWIRE.map(String::from));
         }
 
-        let key_count = first_place - 1 + placed.len() + last_names.len();
+        let first_list = first_place + placed.len() + last_names.len();
+        let key_count = first_list - 1 + lists.as_ref().map_or(0, Lists::name_count);
+        let more_arguments =
+            usize::from(ledger.is_some()) + lists.as_ref().map_or(0, Lists::argument_count);
         let (command, script) = match options.script {
             Script::Text(text) => ("EVAL", text),
             Script::Digest(digest) => ("EVALSHA", digest),
         };
-        resp::write_array(out, 4 + key_count + usize::from(ledger.is_some()));
+        resp::write_array(out, 4 + key_count + more_arguments);
         for word in [command, script, itoa::Buffer::new().format(key_count)] {
             resp::write_bulk(out, word.as_bytes());
         }
@@ -144,9 +151,17 @@ impl ScriptCall {
             resp::write_bulk(out, settlement.mark.name.as_bytes());
         }
         write_names(out, &placed);
-        let arguments = [&argument].into_iter().chain(&ledger).map(Vec::as_slice);
-        for word in last_names.iter().map(String::as_bytes).chain(arguments) {
-            resp::write_bulk(out, word);
+        for name in &last_names {
+            resp::write_bulk(out, name.as_bytes());
+        }
+        if let Some(lists) = &lists {
+            lists.write_names(out);
+        }
+        for argument in [&argument].into_iter().chain(&ledger) {
+            resp::write_bulk(out, argument);
+        }
+        if let Some(lists) = &lists {
+            lists.write_arguments(first_list, out);
         }
         let rates = placed.iter().map(|(listed, _)| listed.terms.rate).collect();
         Self {

@@ -1,9 +1,10 @@
 //! The script that applies debts and decides requests in Redis, and one call of it.
 //!
-//! `lua/charge.lua` is its first file. `roster` lists a call's counters, `argument` writes the call, and
+//! `lua/charge.lua` is its first file. `roster` lists a call's counters, `argument` and `journal` write the call, and
 //! `reply` reads what comes back.
 
 mod argument;
+mod journal;
 mod reply;
 mod roster;
 
@@ -33,6 +34,9 @@ pub const EXPIRING: &str = include_str!("lua/expiring.lua");
 
 /// The part of it that notes a balance's totals once a day, which a payment needs too.
 pub const CHECKPOINT: &str = include_str!("lua/checkpoint.lua");
+
+/// The part of it that tells how much memory Redis has left, which a restore needs too.
+pub const MEMORY_SHARE: &str = include_str!("lua/memory_share.lua");
 
 /// Redis 6 has no flags for scripts. A write that changes nothing makes it refuse the script at the
 /// same times, and in the same way.

@@ -3,6 +3,7 @@
 //! ```text
 //! now[6] the remarks' length[4], and for each remark: kind[1] place[2] length[2] text
 //!   the text of a balance's details: balance[6] held[6] allowance used[6] its end[6] expired[8], and amount[6] end[6]…
+//!   for entries that were not written, the place is their number, and there is a text if memory is short
 //! each counter as the requests found it[19]
 //! only if some counter lacked room for all of them:
 //!   how many counters tell what is reserved[2], and for each: place[2] reserved[6]
@@ -15,6 +16,7 @@
 
 use std::rc::Rc;
 
+use super::super::entries::Unwritten;
 use super::ScriptCall;
 use crate::charge::Charge;
 use crate::limit::{BalanceDetails, Counter, Millis, Rate, Window, read_u48};
@@ -27,6 +29,7 @@ const UNRECORDED: u8 = 2;
 const TROUBLE: u8 = 3;
 const NOTICE: u8 = 4;
 const DETAILS: u8 = 5;
+const UNWRITTEN: u8 = 6;
 
 /// What the script did.
 pub struct ScriptReply {
@@ -49,6 +52,8 @@ pub struct Remarks {
     /// An error that has changed neither a verdict nor a bill.
     pub trouble: Option<Failure>,
     pub has_notice: bool,
+    /// Of the journal's entries.
+    pub(in super::super) unwritten: Unwritten,
 }
 
 impl ScriptCall {
@@ -146,6 +151,13 @@ impl ScriptCall {
                 UNRECORDED => remarks.unrecorded.push(place.into()),
                 TROUBLE => remarks.trouble = Some(Failure::from_redis(text)),
                 NOTICE => remarks.has_notice = true,
+                UNWRITTEN => {
+                    let (count, is_for_memory) = (place, !text.is_empty());
+                    remarks.unwritten = Unwritten {
+                        count,
+                        is_for_memory,
+                    };
+                }
                 DETAILS => {
                     let balance = counters.get_mut(self.index_of(place))?.as_mut()?;
                     let window = self.rates.get(self.index_of(place))?.window;

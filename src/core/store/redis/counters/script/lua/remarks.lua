@@ -1,7 +1,7 @@
 -- Words what the reply must tell besides the counters, as ../reply.rs describes.
 
-local first_counter, failures, unrecorded, has_notice, trouble, details = ...
-local UNSAVED, UNRECORDED, TROUBLE, NOTICE, DETAILS = 1, 2, 3, 4, 5
+local plan, first_counter, failures, unrecorded, has_notice = ...
+local UNSAVED, UNRECORDED, TROUBLE, NOTICE, DETAILS, UNWRITTEN = 1, 2, 3, 4, 5, 6
 
 local remarks = {}
 local function remark(kind, place, text)
@@ -21,7 +21,8 @@ for place, failure in pairs(failures) do
   end
 end
 for debt, failure in pairs(unrecorded) do remark(UNRECORDED, debt, failure) end
-if trouble then remark(TROUBLE, 0, trouble) end
+if plan.trouble then remark(TROUBLE, 0, plan.trouble) end
+if plan.unwritten then remark(UNWRITTEN, plan.unwritten, plan.is_short and 'memory' or '') end
 if has_notice then remark(NOTICE, 0, '') end
-for place, text in pairs(details) do remark(DETAILS, place, text) end
+for place, text in pairs(plan.details or {}) do remark(DETAILS, place, text) end
 return table.concat(remarks)

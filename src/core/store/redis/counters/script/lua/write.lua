@@ -1,4 +1,4 @@
--- Writes what the plan has for the places from `first` to `last`, and then the histories and the notices.
+-- Writes what the plan has for the places from `first` to `last`, and then the histories, the notices and the journal.
 -- It goes on past any error, and gives its remarks for the reply.
 
 local plan, now, first, first_counter, last_string, last, is_settling = ...
@@ -40,6 +40,6 @@ end
 
 local unrecorded = is_settling and loadfile('ledger.lua')(plan, now, failures)
 local has_notice = plan.watches and loadfile('watches.lua')(plan, now, keys[last + 1], failures)
-if not (failures or unrecorded or has_notice or plan.trouble or plan.details) then return '' end
-return loadfile('remarks.lua')(
-  first_counter, failures or {}, unrecorded or {}, has_notice, plan.trouble, plan.details or {})
+if is_settling and ARGV[3] then loadfile('journal.lua')(plan, now) end
+if not (failures or unrecorded or has_notice or plan.trouble or plan.details or plan.unwritten) then return '' end
+return loadfile('remarks.lua')(plan, first_counter, failures or {}, unrecorded or {}, has_notice)
