@@ -66,7 +66,14 @@ class Demo:
             del os.environ[name]
         os.environ.update(SECRETS)
         flags = [f"--policy={POLICY}", f"--redis={self.redis_url}", f"--listen={HOST}:{self.console}"]
-        flags += [f"--webhook=http://{HOST}:{upstream}/notices"]
+        flags += [
+            f"--portal={HOST}:{self.portal}",
+            "--portal-keys=10",
+            "--portal-name=Example AI",
+            f"--banner={BANNER}",
+        ]
+        flags += ["--portal-color=#0a7d55", f"--webhook=http://{HOST}:{upstream}/notices"]
+        flags += [f"--usage-webhook=http://{HOST}:{upstream}/usage"]
         serve = start(stack, self.console, str(TOLLGATE), "serve", *flags, output=subprocess.DEVNULL)
         self.add_tenants()
 
@@ -109,9 +116,12 @@ class Demo:
 
 def show(stack: ExitStack, port: int) -> int:
     demo = Demo(stack, port, port + 1, port + 2)
+    link = demo.api(f"POST /v1/tenants/{TENANTS[0].name}/portal-links", {"role": "owner", "for": "24h"})["url"]
     print(f"\n{BANNER} The calls from now on are real.\n")
-    print(f"  The console:  http://{HOST}:{demo.console}/")
+    print(f"  The console: http://{HOST}:{demo.console}/")
     print(f"    Sign in with {', '.join(TOKENS.values())}.")
+    print(f"\n  A customer's page: {link}")
+    print("    That link works once, within five minutes. A tenant's settings in the console make more.")
     print("\nTo call the API yourself, or to use the command:\n")
     call, site = json.dumps({"model": "large"}), f"http://{HOST}:{demo.gateway}"
     print(f"  curl -i -H 'Authorization: Bearer {demo.secrets[0][1]}' -d '{call}' {site}/v1/chat/completions")

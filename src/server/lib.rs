@@ -6,6 +6,7 @@ mod connections;
 mod pages;
 mod problem;
 mod pulse;
+mod scanner;
 mod source;
 mod store;
 mod webhook;
@@ -25,7 +26,9 @@ use tollgate_operations::redis_link::RedisOptions;
 
 pub use access::PortalSettings;
 use access::{Portal, Site, Tokens};
+use pages::Surroundings;
 pub use pages::look::{Brand, Color};
+use scanner::Scanner;
 pub use source::CurrentPolicy;
 use source::Source;
 use store::Store;
@@ -70,7 +73,12 @@ pub fn run(settings: Settings) -> Result<()> {
         portal: portal.clone(),
         most_keys: 0,
     };
-    let routes = access::admin_routes(site, tokens, settings.user_header, pages::console_routes());
+    let console = pages::console_routes(Surroundings {
+        policy: source.policy.clone(),
+        scanner: Scanner::start(source.clone()),
+        webhook: webhooks.0.as_ref().map(Webhook::trouble),
+    });
+    let routes = access::admin_routes(site, tokens, settings.user_header, console);
     let portal = settings.portal.zip(portal).and_then(|(settings, portal)| {
         let address = settings.listen?;
         let site = Site {

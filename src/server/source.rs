@@ -41,6 +41,11 @@ impl CurrentPolicy {
         Self(watch::Sender::new(document.into()))
     }
 
+    /// The document that is in force now.
+    pub(crate) fn document(&self) -> Arc<Value> {
+        self.0.borrow().clone()
+    }
+
     /// Puts another valid policy in force. A call that is under way ends under the old one.
     pub fn replace(&self, document: Value) {
         self.0.send_replace(document.into());

@@ -13,6 +13,7 @@ mod llm;
 mod managed;
 mod manual;
 mod operations;
+mod overview;
 mod policies;
 mod prices;
 mod races;

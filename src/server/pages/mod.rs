@@ -4,15 +4,17 @@
 
 #[allow(dead_code, unused_imports, reason = "not every page is here yet")]
 pub mod look;
+mod operator;
 
 use axum::Router;
 
 use crate::store::Store;
 pub use look::asset_routes;
+pub use operator::Surroundings;
 
 /// The operator's pages.
-pub fn console_routes() -> Router<Store> {
-    Router::new()
+pub fn console_routes(surroundings: Surroundings) -> Router<Store> {
+    operator::routes(surroundings)
 }
 
 /// A tenant's own pages.

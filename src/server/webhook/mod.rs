@@ -11,7 +11,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, TryRecvError, channel}
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tollgate_core::policy::Policy;
 use tollgate_operations::redis_link::Link;
 use tollgate_operations::webhook_lease::WebhookLease;
@@ -63,7 +63,11 @@ pub struct Courier {
     /// Tries that have failed since the last message was taken.
     failures: u32,
     stopping: Receiver<()>,
+    trouble: watch::Sender<Option<String>>,
 }
+
+/// Why the last try has failed, if it has.
+pub type Trouble = watch::Receiver<Option<String>>;
 
 /// The thread that delivers.
 pub struct Delivery {
@@ -80,12 +84,18 @@ impl<M: Messages> Webhook<M> {
             lease: WebhookLease::new(M::lease_names)?,
             failures: 0,
             stopping,
+            trouble: watch::Sender::default(),
         };
         Ok(Self {
             messages,
             courier,
             stop,
         })
+    }
+
+    /// For the console to show.
+    pub fn trouble(&self) -> Trouble {
+        self.courier.trouble.subscribe()
     }
 
     /// Starts to deliver.
@@ -111,6 +121,13 @@ impl Courier {
         };
         while self.stopping.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
             let round = connection.run(|policy, link| messages.deliver_all(self, policy, link));
+            self.trouble.send_replace(match &round {
+                Ok(Some(Undelivered::Gone)) => {
+                    Some("it answered 410 Gone, so only a restart tries it again".into())
+                }
+                Ok(Some(Undelivered::Failed { cause, .. })) => Some(cause.clone()),
+                Ok(None) | Err(_) => None,
+            });
             pause = match round {
                 Ok(None) => POLL,
                 Ok(Some(Undelivered::Gone)) => {
