@@ -10,6 +10,8 @@ mod roster;
 
 use std::sync::LazyLock;
 
+use flate2::bufread::DeflateDecoder;
+
 pub use reply::{Remarks, ScriptReply, has_applied_all};
 
 pub use super::settlement::{Mark, Settlement};
@@ -21,10 +23,10 @@ use crate::store::redis::link::Server;
 /// The script's text. Its first line makes Redis refuse it whenever it could not write, even for a
 /// batch that only checks. Otherwise limits that are charged after the response would stand open
 /// through such a fault.
-pub const SOURCE: &str = concat!(
-    "#!lua\n",
-    include_str!(concat!(env!("OUT_DIR"), "/charge.lua"))
-);
+pub static SOURCE: LazyLock<String> = LazyLock::new(|| {
+    let packed: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/charge"));
+    std::io::read_to_string(DeflateDecoder::new(packed)).unwrap_or_default()
+});
 
 /// The part of it that adds a notice, which the command needs too.
 pub const NOTICES: &str = include_str!("lua/notices.lua");
@@ -48,7 +50,7 @@ static SOURCE_FOR_VERSION_6: LazyLock<String> = LazyLock::new(|| {
     .concat()
 });
 static DIGESTS: LazyLock<[String; 2]> = LazyLock::new(|| {
-    [SOURCE, &SOURCE_FOR_VERSION_6]
+    [&*SOURCE, &*SOURCE_FOR_VERSION_6]
         .map(|source| hex::encode(sha1_smol::Sha1::from(source).digest().bytes()))
 });
 
@@ -101,7 +103,7 @@ impl Script<'_> {
     pub fn for_server(is_version_6: bool, has_it: bool) -> Self {
         let [digest, digest_for_version_6] = &*DIGESTS;
         match (is_version_6, has_it) {
-            (false, false) => Self::Text(SOURCE),
+            (false, false) => Self::Text(&SOURCE),
             (false, true) => Self::Digest(digest),
             (true, false) => Self::Text(&SOURCE_FOR_VERSION_6),
             (true, true) => Self::Digest(digest_for_version_6),
