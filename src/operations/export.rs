@@ -64,6 +64,33 @@ struct Reader<'a> {
 /// A row, with its history's name and its hour.
 type Found = (String, Millis, ExportRow);
 
+impl ExportRow {
+    /// The headings of [`ExportRow::cells`].
+    pub const COLUMNS: [&str; 6] = ["tenant", "key", "limit", "hour", "used", "per"];
+
+    /// As a row of a table. `text` is applied to what users have named.
+    pub fn cells(&self, text: fn(&str) -> String) -> [String; 6] {
+        [
+            text(&self.tenant),
+            text(&self.key),
+            text(&self.limit),
+            self.hour.clone(),
+            self.used.to_string(),
+            text(&self.per),
+        ]
+    }
+}
+
+/// Adds the histories of release 0.3 to the index, so that readers who must not scan find them.
+/// Without `is_first` it scans only if one of its proxies has been running.
+pub fn index_old_histories(policy: &Policy, link: &mut Link, is_first: bool) -> Result<()> {
+    let index = HistoryIndex::new(policy, link)?;
+    match policy.keeps_history() && (is_first || index.is_behind(link)?) {
+        true => index.complete(link),
+        false => Ok(()),
+    }
+}
+
 impl Export<'_> {
     /// All rows, by tenant, key, limit and hour. They come from a scan, and rely on no index.
     pub fn read(&self, policy: &Policy, link: &mut Link) -> Result<Exported<Sorter<ExportRow>>> {

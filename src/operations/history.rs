@@ -18,6 +18,25 @@ pub fn read_histories(link: &mut Link, names: &[String]) -> Result<Vec<History>>
         .collect()
 }
 
+/// Only these hours of the same, given by their starts.
+pub fn read_hours(link: &mut Link, names: &[String], hours: &[Millis]) -> Result<Vec<History>> {
+    let fields = Vec::from_iter(
+        hours
+            .iter()
+            .map(|it| (*it as f64 / HOUR as f64).to_string()),
+    );
+    let values: Vec<Vec<Option<String>>> =
+        link.run(names.iter().map(|name| command("HMGET", (name, &fields))))?;
+    let read = |(name, values): (&String, Vec<Option<String>>)| {
+        let pairs = fields.iter().zip(values);
+        parse_history(
+            name,
+            pairs.filter_map(|(hour, used)| used.map(|used| (hour.clone(), used))),
+        )
+    };
+    names.iter().zip(values).map(read).collect()
+}
+
 /// The history that has these fields.
 pub fn parse_history(
     name: &str,

@@ -67,7 +67,7 @@ impl<'a> HistoryIndex<'a> {
 
     /// Adds the histories that no proxy has, if there can be any.
     pub fn complete(&self, link: &mut Link) -> Result<()> {
-        let marker = keyspace::histories(self.policy, 0) + ":scanned";
+        let marker = self.marker();
         let scanned: Option<Millis> = link.ask(command("GET", &marker))?;
         let written_until = self.old_proxies_wrote_until(link)?;
         if scanned.is_some_and(|time| written_until.is_none_or(|until| until < time)) {
@@ -92,6 +92,23 @@ impl<'a> HistoryIndex<'a> {
             )?;
         }
         Ok(())
+    }
+
+    /// Whether a proxy of 0.3 may have begun a history since the index was last completed.
+    pub fn is_behind(&self, link: &mut Link) -> Result<bool> {
+        let scanned: Option<Millis> = link.ask(command("GET", self.marker()))?;
+        let written_until = self.old_proxies_wrote_until(link)?;
+        Ok(written_until.is_some_and(|until| scanned.is_none_or(|time| time <= until)))
+    }
+
+    /// The first names that begin with `prefix`, which must reach past the owner.
+    pub fn starting_with(&self, link: &mut Link, prefix: &str, most: usize) -> Result<Vec<String>> {
+        // Names are in ASCII, and have no character that sorts after this one.
+        let bounds = (format!("[{prefix}"), format!("({prefix}\u{7f}"));
+        link.ask(command(
+            "ZRANGEBYLEX",
+            (self.part_for(prefix), bounds, "LIMIT", 0, most),
+        ))
     }
 
     /// The names of all histories or of one `owner`'s, from the name `first` on.
@@ -128,6 +145,11 @@ impl<'a> HistoryIndex<'a> {
         } else {
             0
         }
+    }
+
+    /// What holds the time of the last scan.
+    fn marker(&self) -> String {
+        keyspace::histories(self.policy, 0) + ":scanned"
     }
 
     fn add(&self, names: &[String]) -> Cmd {

@@ -54,6 +54,7 @@ pub mod time;
 pub mod top;
 pub mod usage;
 mod used;
+pub mod view;
 pub mod webhook_lease;
 
 pub use decimal::Decimal;

@@ -3,6 +3,7 @@
 mod access;
 mod api;
 mod connections;
+mod indexer;
 mod pages;
 mod problem;
 mod pulse;
@@ -67,6 +68,7 @@ pub fn run(settings: Settings) -> Result<()> {
         policy: settings.policy,
         redis: settings.redis,
     };
+    indexer::start(source.clone());
     let site = Site {
         store: Store::start(&source),
         brand: settings.brand,

@@ -27,6 +27,7 @@ mod secrets;
 mod serve;
 mod server;
 mod sheets;
+mod tenant_pages;
 mod terms;
 mod waiting;
 mod webhooks;

@@ -48,30 +48,16 @@ impl Export {
             return output.rows(
                 ["TENANT", "KEY", "LIMIT", "HOUR", "USED", "PER"],
                 rows,
-                |row| cells(row, |text| text.into()),
+                |row| row.cells(|text| text.into()),
             );
         }
         let mut out = csv::Writer::from_writer(std::io::stdout().lock());
-        out.write_record(["tenant", "key", "limit", "hour", "used", "per"])
-            .map_err(as_io_error)?;
+        out.write_record(ExportRow::COLUMNS).map_err(as_io_error)?;
         for row in rows {
-            out.write_record(cells(&row?, as_cell))
-                .map_err(as_io_error)?;
+            out.write_record(row?.cells(as_cell)).map_err(as_io_error)?;
         }
         Ok(out.flush()?)
     }
-}
-
-/// `text` is applied to what users have named.
-fn cells(row: &ExportRow, text: fn(&str) -> String) -> [String; 6] {
-    [
-        text(&row.tenant),
-        text(&row.key),
-        text(&row.limit),
-        row.hour.clone(),
-        row.used.to_string(),
-        text(&row.per),
-    ]
 }
 
 /// `main` must be able to tell a reader that has left.

@@ -48,11 +48,16 @@ impl Zone {
 
     /// When the hour of this zone's clocks began that `time` lies in.
     pub fn hour_start(self, time: Millis) -> Millis {
+        time.saturating_sub(self.on_its_clocks(time) % HOUR)
+    }
+
+    /// The time at which UTC's clocks read what this zone's do at `time`.
+    pub fn on_its_clocks(self, time: Millis) -> Millis {
         let offset = i64::try_from(time)
             .ok()
             .and_then(|time| Timestamp::from_millisecond(time).ok())
             .map_or(0, |moment| self.0.to_offset(moment).seconds());
-        time.saturating_sub(time.saturating_add_signed(i64::from(offset) * 1000) % HOUR)
+        time.saturating_add_signed(i64::from(offset) * 1000)
     }
 
     /// The day of this zone that `time` lies in.

@@ -84,7 +84,12 @@ impl Draft<'_> {
                 ));
             }
         }
-        self.index.complete(link)?;
+        // Whoever bounds the work cannot wait for a scan.
+        if self.wanted.most_hours.is_none() {
+            self.index.complete(link)?;
+        } else if self.index.is_behind(link)? {
+            self.warn("Some of the last minutes' use may not be here yet.".into());
+        }
         let owner = spelt(Attribute::TENANT, &self.tenant.name);
         let (mut long_names, mut first) = (LongNames::new(self.policy), None);
         loop {

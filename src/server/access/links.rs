@@ -69,7 +69,6 @@ impl Portal {
     }
 
     /// Makes a link to a session that `lasts` this long, as an owner or a tenant's viewer.
-    #[allow(dead_code, reason = "no page calls it yet")]
     pub async fn link(
         &self,
         visitor: &Visitor,

@@ -56,7 +56,6 @@ impl Visitor {
     }
 
     /// The tenant that a page is about: in the portal their own, and in the console the one that is named.
-    #[allow(dead_code, reason = "no page calls it yet")]
     pub fn tenant(&self, named: Option<&str>) -> Result<String, Problem> {
         match (self.own_tenant(), named.filter(|name| !name.is_empty())) {
             (Some(own), Some(named)) if own != named => {

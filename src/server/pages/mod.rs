@@ -2,9 +2,9 @@
 //!
 //! All addresses are in one directory and relative, so the pages work under any path prefix.
 
-#[allow(dead_code, unused_imports, reason = "not every page is here yet")]
 pub mod look;
 mod operator;
+mod tenant;
 
 use axum::Router;
 
@@ -14,10 +14,10 @@ pub use operator::Surroundings;
 
 /// The operator's pages.
 pub fn console_routes(surroundings: Surroundings) -> Router<Store> {
-    operator::routes(surroundings)
+    operator::routes(surroundings).merge(tenant::console_routes())
 }
 
 /// A tenant's own pages.
 pub fn portal_routes() -> Router<Store> {
-    Router::new()
+    tenant::portal_routes()
 }

@@ -10,6 +10,9 @@ use tollgate_operations::time;
 
 use crate::problem::Problem;
 
+/// What begins the name under which a form sends a field's first value.
+pub(super) const FORMER: &str = "was:";
+
 /// The fields of a form that was posted. The default is a form that has not been sent yet.
 #[derive(Clone, Default)]
 pub struct Entered {
@@ -42,6 +45,11 @@ impl Entered {
         self.fields.is_some()
     }
 
+    /// The names of the fields that were sent.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.fields.iter().flatten().map(|(name, _)| name.as_str())
+    }
+
     /// A field just as it was sent.
     pub fn exactly(&self, name: &str) -> Option<&str> {
         let mut fields = self.fields.iter().flatten();
@@ -62,6 +70,13 @@ impl Entered {
     pub fn required(&self, name: &str) -> Result<&str> {
         self.given(name)
             .ok_or_else(|| invalid(name, "this must be filled in"))
+    }
+
+    /// A field that was made with [`Field::holding`](super::Field::holding), if the user has changed it.
+    pub fn changed(&self, name: &str) -> Option<&str> {
+        let former = self.exactly(&[FORMER, name].concat());
+        let now = self.exactly(name).filter(|now| Some(*now) != former);
+        now.map(str::trim)
     }
 
     /// Whether a box was ticked.

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::entered::Entered;
+use super::entered::{Entered, FORMER};
 use super::parts::{Tone, note};
 use super::words::sentence;
 use crate::access::Visitor;
@@ -15,12 +15,14 @@ pub struct Field {
     value: String,
     hint: Option<String>,
     is_required: bool,
+    is_remembered: bool,
     /// What operations call it, if that is not its name.
     aliases: Vec<String>,
 }
 
 enum Kind {
     Text,
+    Day,
     Password,
     Lines,
     Check,
@@ -45,6 +47,7 @@ impl Field {
             value: String::new(),
             hint: None,
             is_required: false,
+            is_remembered: false,
             aliases: Vec::new(),
         }
     }
@@ -52,6 +55,11 @@ impl Field {
     /// One line of text.
     pub fn text(name: &str, label: &str) -> Self {
         Self::new(name, label, Kind::Text)
+    }
+
+    /// A day, from the browser's calendar.
+    pub fn day(name: &str, label: &str) -> Self {
+        Self::new(name, label, Kind::Day)
     }
 
     /// Text that is never shown, nor sent back.
@@ -112,6 +120,13 @@ impl Field {
         }
     }
 
+    /// What it holds now. [`Entered::changed`] tells whether the user has changed that, so that a form
+    /// that has long been open does not undo what others have done to its other fields.
+    pub fn holding(mut self, value: impl Into<String>) -> Self {
+        self.is_remembered = true;
+        self.value(value)
+    }
+
     /// Takes the blame for this field of an operation too, and for its parts.
     pub fn blamed_for(mut self, field: &str) -> Self {
         self.aliases.push(field.into());
@@ -144,6 +159,9 @@ impl Field {
                     autocomplete="off" autocapitalize="none" spellcheck="false"
                     aria-invalid=[invalid] aria-describedby=[&help];
             },
+            Kind::Day => html! {
+                input id=(id) name=(name) type="date" value=(value) aria-invalid=[invalid] aria-describedby=[&help];
+            },
             Kind::Password => html! {
                 input id=(id) name=(name) type="password" required autofocus autocomplete="current-password"
                     aria-invalid=[invalid] aria-describedby=[&help];
@@ -170,6 +188,10 @@ impl Field {
                     label for=(id) { (control) (label) }
                 } @else {
                     label for=(id) { (label) } (control)
+                }
+                @if self.is_remembered {
+                    @let former = [FORMER, name].concat();
+                    input type="hidden" name=(former) value=(entered.exactly(&former).unwrap_or(&self.value));
                 }
                 @if let Some(help) = help {
                     div id=(help) {

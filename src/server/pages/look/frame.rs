@@ -21,13 +21,14 @@ const SECTIONS: [(&str, &str); 5] = [
 ];
 
 /// What a page says after a form, by the `done` in its address. Anyone can write an address, so it holds no text.
-const OUTCOMES: [(&str, &str); 10] = [
+const OUTCOMES: [(&str, &str); 11] = [
     (
         "saved",
         "Saved. Proxies follow as soon as their cache of the directory runs out.",
     ),
     ("added", "The tenant has been added."),
     ("revoked", "The key is revoked."),
+    ("ended", "Everyone has been signed out of the portal."),
     ("deleted", "Deleted."),
     ("reset", "The counters have been reset."),
     ("booked", "Booked."),

@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 use maud::{Markup, html};
-use tollgate_core::limit::Millis;
-use tollgate_core::policy::Unit;
+use tollgate_core::limit::{DAY, HOUR, Millis, SECOND, Zone};
+use tollgate_core::policy::{Currency, Unit};
 use tollgate_operations::Decimal;
 
 /// A relative address. Names go in the query, where `..` and `a/b` mean nothing. Empty values are left out.
@@ -22,6 +22,15 @@ pub fn address(page: &str, query: &[(&str, &str)]) -> String {
 /// As in `1,200`.
 pub fn count(number: u64) -> String {
     grouped(&number.to_string())
+}
+
+/// A share from 0 to 1, rounded down so that only the whole shows as 100%.
+pub fn percent(share: f64) -> String {
+    match (100.0 * share + 1e-9).floor() {
+        0.0 if share > 0.0 => "<1%".into(),
+        100.0 if share < 1.0 => "99%".into(),
+        whole => format!("{whole}%"),
+    }
 }
 
 /// An amount as a counter holds it, as in `1,200` or `20.50 USD`. No digit is rounded away.
@@ -44,6 +53,42 @@ pub fn rounded(unit: Unit, exact: i64) -> String {
         _ => 1,
     };
     amount(unit, exact - exact % step)
+}
+
+/// The same for an amount that an operation has given. The exact one is its tooltip.
+pub fn glance(unit: Unit, amount: &Decimal) -> Markup {
+    let digits = amount.to_string();
+    let size = unit
+        .parse(digits.trim_start_matches('-').as_bytes())
+        .unwrap_or_default() as i64;
+    let signed = if digits.starts_with('-') { -size } else { size };
+    html! { span title=(in_unit(unit, &digits)) { (rounded(unit, signed)) } }
+}
+
+/// Money in this currency, or with none a count.
+pub fn unit_named(currency: Option<&str>) -> Unit {
+    currency
+        .and_then(Currency::parse)
+        .map_or(Unit::Count, Unit::Money)
+}
+
+/// As in `7 days`, in the longest unit that leaves it whole.
+pub fn duration(length: Millis) -> String {
+    let units = [
+        (DAY, "day"),
+        (HOUR, "hour"),
+        (60 * SECOND, "minute"),
+        (SECOND, "second"),
+    ];
+    let whole = units
+        .into_iter()
+        .find(|(unit, _)| length.is_multiple_of(*unit));
+    let (unit, word) = whole.unwrap_or((1, "millisecond"));
+    format!(
+        "{} {word}{}",
+        length / unit,
+        if length == unit { "" } else { "s" }
+    )
 }
 
 fn in_unit(unit: Unit, digits: &str) -> String {
@@ -92,6 +137,11 @@ pub fn in_utc(time: Millis, format: &str) -> String {
     timestamp(time).strftime(format).to_string()
 }
 
+/// The day of a zone that a time lies in, in a format of `strftime`.
+pub fn day_in(zone: Zone, time: Millis, format: &str) -> String {
+    in_utc(zone.on_its_clocks(time), format)
+}
+
 fn timestamp(time: Millis) -> Timestamp {
     let time = i64::try_from(time).ok();
     (time.and_then(|time| Timestamp::from_millisecond(time).ok())).unwrap_or(Timestamp::MAX)
@@ -122,8 +172,6 @@ pub fn sentence(message: &str) -> Markup {
 
 #[cfg(test)]
 mod tests {
-    use tollgate_core::policy::Currency;
-
     use super::*;
 
     #[test]
