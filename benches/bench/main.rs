@@ -9,6 +9,7 @@ mod dearest;
 mod distance;
 mod floods;
 mod instructions;
+mod journal;
 mod memory;
 mod nginx;
 mod round;
@@ -41,6 +42,8 @@ enum Part {
     Commands,
     /// How many keys the admin API makes in a second
     Serve,
+    /// An entry's bytes, and the time to read the journal, at a thousand entries and a million
+    Journal,
     /// Envoy's memory over 5,000,000 requests, and over a body of 100 MB
     Memory,
 }
@@ -51,7 +54,7 @@ pub struct Options {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "speed,start,floods,distance,dearest,bodies,commands,serve"
+        default_value = "speed,start,floods,distance,dearest,bodies,commands,serve,journal"
     )]
     parts: Vec<Part>,
     #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..=100))]
@@ -116,6 +119,7 @@ fn main() {
             Part::Bodies => bodies::run(&options),
             Part::Commands => commands::run(&options),
             Part::Serve => commands::run_serve(&options),
+            Part::Journal => journal::run(&options),
             Part::Memory => memory::run(&options, upstream.port),
         }
         println!();

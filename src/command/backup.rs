@@ -22,6 +22,9 @@ Example:
 )]
 pub struct Backup {
     file: PathBuf,
+    /// Save the journal too
+    #[arg(long)]
+    journal: bool,
     #[command(flatten)]
     deployment: Deployment,
 }
@@ -44,7 +47,7 @@ pub struct Restore {
 impl Backup {
     pub fn run(self, output: Output) -> Result<()> {
         self.deployment.with_store(|policy, link| {
-            let items = save(policy, link, &self.file)?;
+            let items = save(policy, link, &self.file, self.journal)?;
             output.report(&json!({"items": items}), |_| {
                 vec![format!("Saved {}.", count(items, "item"))]
             })

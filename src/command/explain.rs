@@ -11,6 +11,7 @@ use serde::Serialize;
 use tollgate_core::charge::{Action, Charge, Skip, assess, discount_for};
 use tollgate_core::classify::{Headers, Matcher, Mismatch, Permission, Request};
 use tollgate_core::exchange::{Offline, Unobserved};
+use tollgate_core::journal::tenant_of;
 use tollgate_core::keyspace;
 use tollgate_core::limit::{Algorithm, Millis};
 use tollgate_core::policy::{
@@ -82,6 +83,9 @@ struct Explanation {
     max_tokens: Option<u64>,
     /// The headers that the upstream gets from Tollgate.
     forward: BTreeMap<String, String>,
+    /// The journal's list that its entry goes to, if it gets one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    journal: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -118,6 +122,8 @@ impl Explain {
                     .iter()
                     .flat_map(Reservation::describe),
             );
+            let recorded = |list| format!("Its entry in the journal goes to {list}.");
+            lines.extend(explanation.journal.as_ref().map(recorded));
             lines.extend(
                 explanation
                     .forward
@@ -197,6 +203,16 @@ impl Explain {
                 let output = max_tokens.unwrap_or(call.demand.output);
                 Reservation::of(call, output, limit.unit, discount)
             });
+        let bills = |entry: &Entry| {
+            let limit = policy.limit(&entry.name);
+            entry.applies && limit.is_some_and(|it| it.history.is_some() || it.is_balance())
+        };
+        let list = match result.refusal {
+            Some(_) => Some(keyspace::refusals as fn(&str, &str) -> String),
+            None => limits.iter().any(bills).then_some(keyspace::calls as _),
+        };
+        let journal = (policy.journal.and(list))
+            .map(|list| list(&policy.name, &tenant_of(&request.identity)));
         let forward = result
             .headers
             .into_iter()
@@ -210,6 +226,7 @@ impl Explain {
             reservation,
             max_tokens,
             forward,
+            journal,
         })
     }
 

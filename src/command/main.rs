@@ -1,6 +1,7 @@
 //! The `tollgate` command. It shares the filter's loader and its state machine.
 
 mod backup;
+mod calls;
 mod cases;
 mod check;
 mod counters;
@@ -96,6 +97,8 @@ enum Task {
     Usage(counters::Usage),
     /// Show one billing period of a tenant: its use, and what became of its credit
     Statement(statement::StatementFlags),
+    /// List a tenant's latest calls and refusals, or find one by its id
+    Calls(calls::Calls),
     /// Clear a key's or a tenant's counters
     Reset(counters::Reset),
     /// Book payments and refunds, and show a tenant's balance
@@ -182,6 +185,7 @@ fn run(command: Task, output: Output) -> Result<()> {
         Task::Tenants(command) => command.run(output),
         Task::Usage(command) => command.run(output),
         Task::Statement(command) => command.run(output),
+        Task::Calls(command) => command.run(output),
         Task::Reset(command) => command.run(output),
         Task::Credit(command) => command.run(output),
         Task::Notices(command) => command.run(output),

@@ -113,6 +113,32 @@ pub fn print_json_list<R: Serialize>(rows: impl Iterator<Item = Result<R>>) -> R
     Ok(out.flush()?)
 }
 
+/// Each row as a JSON document of its own, on one line.
+pub fn print_json_lines<R: Serialize>(rows: impl Iterator<Item = Result<R>>) -> Result<()> {
+    let mut out = BufWriter::new(std::io::stdout().lock());
+    for row in rows {
+        writeln!(out, "{}", serde_json::to_string(&row?)?)?;
+    }
+    Ok(out.flush()?)
+}
+
+pub fn print_csv<R: IntoIterator<Item = String>>(
+    headings: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    rows: impl Iterator<Item = Result<R>>,
+) -> Result<()> {
+    // `main` must be able to tell a reader that has left.
+    let as_io_error = |error: csv::Error| match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => std::io::Error::other(format!("{other:?}")),
+    };
+    let mut out = csv::Writer::from_writer(std::io::stdout().lock());
+    out.write_record(headings).map_err(as_io_error)?;
+    for row in rows {
+        out.write_record(row?).map_err(as_io_error)?;
+    }
+    Ok(out.flush()?)
+}
+
 /// An object with a long list of rows, and one other field.
 pub fn print_json_object<R: Serialize>(
     name: &str,

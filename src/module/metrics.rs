@@ -41,6 +41,7 @@ pub struct Metrics {
     /// By limit.
     waits: Vec<Option<u32>>,
     logged_at: [Option<Instant>; Cause::ALL.len()],
+    dropping_logged_at: [Option<Instant>; Shortage::ALL.len()],
 }
 
 impl Metrics {
@@ -118,6 +119,7 @@ impl Metrics {
             batch_size: define(MetricType::Histogram, "store_batch_size", &[]),
             latency: define(MetricType::Histogram, "store_latency_microseconds", &[]),
             logged_at: Default::default(),
+            dropping_logged_at: Default::default(),
         }
     }
 
@@ -200,6 +202,10 @@ impl Observer for Metrics {
     fn dropped(&mut self, entries: u64, why: Shortage) {
         let entries = entries.try_into().unwrap_or(u32::MAX);
         self.add(self.first_dropped + why as usize, entries);
+        if is_time_to_log(self.dropping_logged_at.get_mut(why as usize)) {
+            let (policy, why) = (&self.policy, why.in_words());
+            log::warn!("tollgate policy {policy}: the journal drops entries, because {why}");
+        }
     }
 
     fn evicted(&mut self, keys: u64) {
@@ -212,12 +218,7 @@ impl Observer for Metrics {
 
     fn store_failed(&mut self, failure: &Failure) {
         self.count(self.first_failure + failure.cause as usize);
-        let now = Instant::now();
-        let logged_at = self.logged_at.get_mut(failure.cause as usize);
-        if let Some(logged_at) =
-            logged_at.filter(|at| at.is_none_or(|at| now.duration_since(at) >= LOG_INTERVAL))
-        {
-            *logged_at = Some(now);
+        if is_time_to_log(self.logged_at.get_mut(failure.cause as usize)) {
             let effect = if self.fails_open {
                 "; requests pass uncounted where on_store_failure is allow"
             } else {
@@ -246,6 +247,13 @@ pub fn show_in_force(policy: &str, configuration: &[u8]) {
         hostcalls::define_metric(MetricType::Gauge, &name).ok(),
         fingerprint(configuration).into(),
     );
+}
+
+/// Says whether a line that was last logged then may be again, and notes that it is.
+fn is_time_to_log(logged_at: Option<&mut Option<Instant>>) -> bool {
+    let now = Instant::now();
+    let due = logged_at.filter(|at| at.is_none_or(|at| now.duration_since(at) >= LOG_INTERVAL));
+    due.map(|at| *at = Some(now)).is_some()
 }
 
 fn record(metric: Option<u32>, value: u64) {

@@ -9,6 +9,7 @@ mod credit;
 mod directory;
 mod export;
 mod indexes;
+mod journal;
 mod kubernetes;
 mod llm;
 mod managed;

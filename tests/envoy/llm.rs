@@ -14,7 +14,9 @@ fn policy() -> Value {
     let key = json!({"sha256": sha256("demo_acme_1"), "id": "app", "tenant": "acme"});
     policy["directory"] = json!({"static": {"keys": [key], "tenants": {"acme": {"plan": "pro"}}}});
     policy["limits"].as_array_mut().unwrap().remove(3);
-    policy.as_object_mut().unwrap().remove("store");
+    for field in ["store", "journal"] {
+        policy.as_object_mut().unwrap().remove(field);
+    }
     policy
 }
 

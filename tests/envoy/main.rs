@@ -22,6 +22,7 @@ mod host_calls;
 mod identity;
 mod incidents;
 mod isolation;
+mod journal;
 mod kubernetes;
 mod leases;
 mod ledger;

@@ -93,6 +93,14 @@ impl Tollgate {
             .collect()
     }
 
+    /// The journal's entries that these flags select.
+    #[track_caller]
+    pub fn calls(&self, flags: &str) -> Vec<Value> {
+        let lines = self.run(&format!("calls --json {flags}")).ok();
+        let entry = |line| serde_json::from_str(line).unwrap();
+        lines.lines().map(entry).collect()
+    }
+
     /// The total that the export has for this limit.
     #[track_caller]
     pub fn exported(&self, limit: &str) -> u64 {

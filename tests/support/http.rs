@@ -277,7 +277,11 @@ impl Response {
             .unwrap()
             .strip_prefix("req_")
             .unwrap();
-        assert_eq!(hex::decode(id).unwrap().len(), 10);
+        let with_journal = self.header("x-tollgate-id").is_some();
+        assert_eq!(
+            hex::decode(id).unwrap().len(),
+            if with_journal { 12 } else { 10 }
+        );
         body
     }
 }

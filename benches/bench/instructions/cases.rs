@@ -31,6 +31,8 @@ pub fn all() -> Vec<Case> {
     let mut llm = on_redis(shipped_policy("llm-api"), "llm");
     // Records would otherwise expire between a key's turns, since everything is slower here.
     llm["directory"]["redis"]["cache"] = "1h".into();
+    let with_journal = llm.clone();
+    llm.as_object_mut().unwrap().remove("journal");
     vec![
         case(
             "Two fixed windows on Redis",
@@ -48,6 +50,7 @@ pub fn all() -> Vec<Case> {
             Traffic::Get,
         ),
         case("A chat call of 1 KB", llm.clone(), Traffic::Chat),
+        case("A chat call with a journal", with_journal, Traffic::Chat),
         case("An event of a metered stream", llm, Traffic::Stream),
     ]
 }

@@ -9,7 +9,7 @@ use tollgate_operations::selection::Selection;
 use tollgate_operations::spreadsheet::as_cell;
 use tollgate_operations::time;
 
-use crate::output::{Output, warn};
+use crate::output::{Output, print_csv, warn};
 
 #[derive(clap::Args)]
 pub struct Export {
@@ -51,19 +51,7 @@ impl Export {
                 |row| row.cells(|text| text.into()),
             );
         }
-        let mut out = csv::Writer::from_writer(std::io::stdout().lock());
-        out.write_record(ExportRow::COLUMNS).map_err(as_io_error)?;
-        for row in rows {
-            out.write_record(row?.cells(as_cell)).map_err(as_io_error)?;
-        }
-        Ok(out.flush()?)
-    }
-}
-
-/// `main` must be able to tell a reader that has left.
-fn as_io_error(error: csv::Error) -> std::io::Error {
-    match error.into_kind() {
-        csv::ErrorKind::Io(error) => error,
-        other => std::io::Error::other(format!("{other:?}")),
+        let headings = ["tenant", "key", "limit", "hour", "used", "per"];
+        print_csv(headings, rows.map(|row| Ok(cells(&row?, as_cell))))
     }
 }

@@ -22,7 +22,7 @@ pub struct DeleteKey {
     /// The key's id within the tenant
     #[arg(long, visible_alias = "id", value_name = "ID")]
     key: String,
-    /// Delete the history too
+    /// Delete the history and the journal too
     #[arg(long)]
     purge: bool,
     #[command(flatten)]
@@ -38,7 +38,7 @@ Example:
 )]
 pub struct DeleteTenant {
     tenant: String,
-    /// Delete the history, the credit and the payments too
+    /// Delete the history, the credit, the payments and the journal too
     #[arg(long)]
     purge: bool,
     #[command(flatten)]
@@ -76,6 +76,11 @@ fn finish(editor: &mut Editor, deletion: &Deletion, purge: bool, output: Output)
         count(deleted.blocks, "block"),
     );
     output.report(deleted, |_| {
-        vec![format!("Deleted {records}, {counters} and {blocks}.")]
+        let of_journal = |entries| format!("Entries deleted from the journal: {entries}.");
+        let summary = format!("Deleted {records}, {counters} and {blocks}.");
+        [summary]
+            .into_iter()
+            .chain(deleted.entries.map(of_journal))
+            .collect()
     })
 }

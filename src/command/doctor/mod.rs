@@ -3,6 +3,7 @@
 mod admin;
 mod envoy;
 mod finding;
+mod journal;
 mod redis;
 mod stored;
 mod wiring;

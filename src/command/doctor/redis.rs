@@ -150,7 +150,7 @@ fn permissions(link: &mut Link, policy: &Policy, is_cluster: bool, probe: &str) 
     let has = |is_it: fn(&tollgate_core::policy::Limit) -> bool| {
         policy.limits.iter().any(|limit| is_it(limit))
     };
-    let needs: [(bool, &[&str]); 8] = [
+    let needs: [(bool, &[&str]); 9] = [
         (
             true,
             &[
@@ -187,14 +187,27 @@ fn permissions(link: &mut Link, policy: &Policy, is_cluster: bool, probe: &str) 
                 "zremrangebyscore KEY 0 0",
             ],
         ),
+        (
+            policy.journal.is_some(),
+            &[
+                "zadd KEY 0 0",
+                "zrem KEY 0",
+                "scan 0",
+                "zlexcount KEY - +",
+                "zremrangebyrank KEY 0 0",
+            ],
+        ),
         (is_cluster, &["asking", "cluster slots"]),
         (!is_cluster, &["xread streams KEY 0"]),
     ];
-    let needed: Vec<_> = needs
+    let mut needed: Vec<_> = needs
         .iter()
         .filter(|(is_needed, _)| *is_needed)
         .flat_map(|(_, commands)| *commands)
         .collect();
+    // Several things can need one command.
+    let mut seen = std::collections::HashSet::new();
+    needed.retain(|line| seen.insert(**line));
     let Some(forbidden) = link
         .ask::<Option<Vec<String>>>(command("EVAL", (FORBIDDEN, 1, probe, needed)))
         .ok()?
@@ -237,6 +250,7 @@ fn servers(link: &mut Link, policy: &Policy) -> Result<Vec<Finding>> {
         for mut finding in [version(&info), eviction(&info), persistence(&info)]
             .into_iter()
             .chain(of_credit)
+            .chain(policy.journal.map(|_| super::journal::room(&info)))
         {
             if let Some((host, port)) = primary.as_ref().filter(|_| finding.level != Level::Ok) {
                 finding.found = format!("{host}:{port}: {}", finding.found);

@@ -19,6 +19,12 @@ pub fn warnings(file: &PolicyFile) -> Vec<Problem> {
         }));
     }
     found.extend(of_exceptions(policy, &policy.exempt, &root.field("exempt")));
+    if policy.journal.is_some() && !policy.keeps_ledger() {
+        found.push(Problem {
+            path: root.field("journal"),
+            cause: "keeps only refusals, since no limit has `history` or is a balance".into(),
+        });
+    }
     for attribute in [Attribute::TENANT, Attribute::PLAN] {
         let name = policy.attributes.name(attribute);
         if policy.attributes.checks_keys() && !policy.attributes.sources(attribute).is_empty() {

@@ -36,6 +36,15 @@ impl Shortage {
             Self::Error => "error",
         }
     }
+
+    /// As in Envoy's log.
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Backlog => "more are waiting for Redis than a worker keeps",
+            Self::Memory => "Redis is near its maxmemory",
+            Self::Error => "Redis refuses them; check the ACL with `tollgate doctor`",
+        }
+    }
 }
 
 /// A server that uses more of its `maxmemory` than this gets no new entries. `journal.lua` has the same figure.

@@ -57,6 +57,12 @@ pub enum Item {
     Notices(Vec<Stored>),
     /// Some entries of the log of changes.
     Changes(Vec<Entry>),
+    /// Some entries of one of the journal's lists, in hex, with the millisecond at which the list expires.
+    Journal {
+        name: String,
+        entries: Vec<String>,
+        expires: Millis,
+    },
     /// Of all lines before it, without their line breaks.
     End {
         sha256: String,

@@ -6,6 +6,7 @@ use tollgate_core::policy::{KeyRecord, Policy, parse_digest};
 
 use super::file::Item;
 use crate::counter_name::CounterName;
+use crate::journal::is_list;
 use crate::{blocks, change_log};
 
 /// The day on which the clocks go forward.
@@ -21,6 +22,8 @@ pub enum Kind {
     Payments,
     Tenants,
     Notices,
+    /// It is saved only if that is asked for.
+    Journal,
 }
 
 /// Tells what a backup holds of each name.
@@ -73,6 +76,9 @@ impl<'a> Kinds<'a> {
         {
             return Some(*kind);
         }
+        if is_list(self.policy, name) {
+            return Some(Kind::Journal);
+        }
         // A label expires, as a counter does.
         if name.starts_with(&self.labels) {
             return Some(Kind::Counter);
@@ -100,6 +106,7 @@ impl<'a> Kinds<'a> {
             Item::Text { name, .. }
             | Item::Bytes { name, .. }
             | Item::Hash { name, .. }
+            | Item::Journal { name, .. }
             | Item::Payments { name, .. } => [&*self.prefix, name].concat(),
             Item::Notices(_) => keyspace::notices(&self.policy.name, 0),
             Item::Changes(_) => change_log::name(&self.policy.name),

@@ -1,6 +1,7 @@
 //! Saves what a policy has stored in a file, and adds such a file to a Redis that has lost it.
 
 mod file;
+mod journal;
 mod kinds;
 mod ledger;
 mod losses;

@@ -12,7 +12,7 @@ use super::file::{self, Header, Item};
 use super::kinds::Kinds;
 use super::losses::Survey;
 use super::records::{self, SavedSecret};
-use super::{ledger, witness};
+use super::{journal, ledger, witness};
 use crate::fault::conflict;
 use crate::guarded::Guarded;
 use crate::notices::Stored;
@@ -41,6 +41,7 @@ struct Sorted {
     /// Tenants' names, the log of changes and notices, in the file's order.
     lists: Sorter<Item>,
     secrets: Sorter<SavedSecret>,
+    journal: Sorter<Item>,
 }
 
 /// Checks the whole file, and then restores what it holds of the hash slots that have lost their data.
@@ -137,6 +138,7 @@ fn sort(
             }
             _ if !is_lost => Ok(()),
             (_, Item::Tenants(_) | Item::Notices(_) | Item::Changes(_)) => sorted.lists.push(&item),
+            (_, Item::Journal { .. }) => sorted.journal.push(&item),
             (_, Item::Payments { .. }) => sorted
                 .ledger
                 .insert(&[name.as_bytes(), &restored.items.to_be_bytes()], &item),
@@ -179,10 +181,11 @@ fn write(
     let items = bar.wrap_iter(sorted.ledger.into_rows()?);
     ledger::restore(kinds, link, header.time, items)?;
     restore_lists(policy, link, sorted.lists)?;
-    // Keys come last, so that proxies let no one in whose credit, counters and blocks are not back yet.
+    // Keys come after all that, so that proxies let no one in whose credit, counters and blocks are not back yet.
     let directory = &mut RedisDirectory { policy, link, now };
     records::list_live_records(directory, kinds)?;
     records::restore_keys(directory, bar.wrap_iter(sorted.secrets.into_rows()?))?;
+    journal::restore(kinds, link, sorted.journal.into_rows()?)?;
     wait_for_replicas(link)?;
     link.run::<()>(
         lost.iter()

@@ -11,7 +11,7 @@ use tollgate_core::policy::Policy;
 
 use super::file::{Header, Item, Writer};
 use super::kinds::{Kind, Kinds};
-use super::witness;
+use super::{journal, witness};
 use crate::change_log;
 use crate::credit::{StoredBalance, read_balance};
 use crate::notices::{self, NoticeId};
@@ -40,6 +40,7 @@ const LOT_BYTES: usize = 18;
 /// A backup that is being made.
 struct Saver<'a> {
     kinds: &'a Kinds<'a>,
+    with_journal: bool,
     header: Header,
     out: Writer,
     /// The hash slots that have their witness.
@@ -47,7 +48,7 @@ struct Saver<'a> {
 }
 
 /// Returns how many items it wrote.
-pub fn save(policy: &Policy, link: &mut Link, path: &Path) -> Result<u64> {
+pub fn save(policy: &Policy, link: &mut Link, path: &Path, with_journal: bool) -> Result<u64> {
     let time = link.now()?;
     let refusal = link.ask::<()>(witness::leave(&policy.name, 0, time)).err();
     if let Some(error) = &refusal {
@@ -64,6 +65,7 @@ pub fn save(policy: &Policy, link: &mut Link, path: &Path) -> Result<u64> {
     );
     let mut saver = Saver {
         kinds: &kinds,
+        with_journal,
         out: Writer::create(path, &policy.name, &header)?,
         header,
         witnessed: BTreeSet::from([0]),
@@ -84,6 +86,7 @@ impl Saver<'_> {
         let known: Vec<_> = names
             .iter()
             .filter_map(|name| Some((name, kinds.of(name)?)))
+            .filter(|(_, kind)| self.with_journal || *kind != Kind::Journal)
             .collect();
         let of_kind = |wanted| {
             Vec::from_iter(
@@ -132,6 +135,9 @@ impl Saver<'_> {
                     entries,
                 })
             })?;
+        }
+        for name in of_kind(Kind::Journal) {
+            journal::save(kinds, link, name, &mut self.out)?;
         }
         for name in of_kind(Kind::Tenants) {
             for_each_page(link, "SSCAN", name, |tenants| {

@@ -11,5 +11,5 @@ mod purge;
 pub use calls::{Calls, latest_refusals};
 pub use columns::Columns;
 pub use entry::Entry;
-pub use lists::{for_each_part, is_list};
+pub(crate) use lists::{for_each_part, is_list};
 pub(crate) use purge::purge;

@@ -2,6 +2,7 @@
 
 mod billing;
 mod blocks;
+mod calls;
 mod changes;
 mod declared;
 mod gate;
@@ -37,6 +38,7 @@ pub fn routes() -> Router<Store> {
         .merge(keys::routes())
         .merge(blocks::routes())
         .merge(billing::routes())
+        .merge(calls::routes())
         .merge(statements::routes())
         .merge(links::routes())
         .merge(changes::routes())

@@ -8,6 +8,7 @@ mod envoy;
 mod guarantees;
 mod half_written;
 mod isolation;
+mod journal;
 mod leases;
 mod ledger;
 mod lines;

@@ -1,6 +1,6 @@
 -- As much of Redis as our scripts use, on a clock that the simulation sets.
 
-local values, expiries, now, started_at = {}, {}, 0, 0
+local values, expiries, now, started_at, percent_used = {}, {}, 0, 0, 0
 
 local function live(name)
   if expiries[name] and expiries[name] < now then values[name], expiries[name] = nil, nil end
@@ -67,6 +67,28 @@ function commands.ZREMRANGEBYSCORE(name, _, most)
   end
 end
 
+-- The members of a sorted set whose scores are all the same.
+local function in_order(name)
+  local all = {}
+  for member in pairs(live(name) or {}) do all[#all + 1] = member end
+  table.sort(all)
+  return all
+end
+
+function commands.ZLEXCOUNT(name, from)
+  local count = 0
+  for member in pairs(live(name) or {}) do count = count + (member >= from:sub(2) and 1 or 0) end
+  return count
+end
+
+-- It takes out all from the rank `first` on.
+function commands.ZREMRANGEBYRANK(name, first)
+  local all = in_order(name)
+  first = tonumber(first) < 0 and #all + first or tonumber(first)
+  for rank = first + 1, #all do values[name][all[rank]] = nil end
+  return #all - first
+end
+
 function commands.HINCRBY(name, field, amount)
   local hash = members(name)
   hash[field] = (hash[field] or 0) + amount
@@ -114,7 +136,10 @@ function commands.XRANGE() return {} end
 
 function commands.XREAD() end
 
-function commands.INFO() return 'evicted_keys:0 uptime_in_seconds:' .. math.floor((now - started_at) / 1000) end
+function commands.INFO(section)
+  if section == 'memory' then return 'used_memory:' .. percent_used .. '\nmaxmemory:100' end
+  return 'evicted_keys:0 uptime_in_seconds:' .. math.floor((now - started_at) / 1000)
+end
 
 function commands.SCAN()
   local names = {}
@@ -125,6 +150,17 @@ end
 -- The rest are the simulation's own.
 
 function commands.NUMBER(name, field) return tostring(commands.HGET(name, field) or 0) end
+
+function commands.FILL(percent) percent_used = percent end
+
+-- In hex, one on each line.
+function commands.MEMBERS(name)
+  local lines = in_order(name)
+  for i, member in ipairs(lines) do
+    lines[i] = member:gsub('.', function(byte) return string.format('%02x', byte:byte()) end)
+  end
+  return table.concat(lines, '\n')
+end
 
 function commands.SUM(ending)
   local sum = 0

@@ -29,6 +29,8 @@ pub struct Call {
 pub struct Seen {
     /// Each answer to the request with its time. `Ok` is "go upstream".
     pub answers: Vec<(Millis, Result<(), Code>)>,
+    /// As in its last entry for the access log.
+    pub id: Option<String>,
     pub is_completed: bool,
     pub ended_at: Option<Millis>,
 }

@@ -16,6 +16,7 @@ use crate::bridge::resp;
 use crate::charge::{Action, Charge, Debt};
 use crate::classify::{Stream, digest};
 use crate::exchange::{Environment, Event, Next, Observer, Receipt, Step, Worker};
+use crate::journal::Shortage;
 use crate::keyspace;
 use crate::limit::{Millis, SECOND};
 use crate::policy::{Policy, StoreSettings};
@@ -43,6 +44,8 @@ pub struct World {
     pub connected_at: Vec<Millis>,
     /// What workers have reported as lost.
     pub lost: u64,
+    /// The journal's entries that they have reported as dropped, by the shortage.
+    pub dropped: [u64; 3],
     /// Until when Redis gives this error.
     outage: (Micros, &'static str),
     policy: Rc<Policy>,
@@ -87,8 +90,8 @@ enum Happening {
     ArrivalAtRedis(u32, Vec<u8>),
 }
 
-/// A worker's time, and what it has reported as lost.
-struct Clock(Uptime, u64);
+/// A worker's time, and what it has reported as lost and as dropped.
+struct Clock(Uptime, u64, [u64; 3]);
 
 impl World {
     pub fn new(document: Value, workers: usize, network: Network) -> Self {
@@ -99,6 +102,7 @@ impl World {
             calls: Vec::new(),
             connected_at: Vec::new(),
             lost: 0,
+            dropped: [0; 3],
             outage: (0, ""),
             policy: Rc::new(policy(document)),
             memory: Rc::default(),
@@ -265,6 +269,12 @@ impl World {
         self.sum(&keyspace::history(""))
     }
 
+    /// Runs a command on its Redis.
+    pub fn ask(&self, words: &[&str]) -> Option<Vec<u8>> {
+        let words = Vec::from_iter(words.iter().map(|word| word.as_bytes()));
+        self.redis.run(&words, self.memory.now.get())
+    }
+
     fn sum(&self, ending: &str) -> u64 {
         let sum = self
             .redis
@@ -335,7 +345,7 @@ impl World {
         let Some(mut worker) = thread.worker.take() else {
             return;
         };
-        let clock = &mut Clock(Uptime(thread.busy_until / 1000), 0);
+        let clock = &mut Clock(Uptime(thread.busy_until / 1000), 0, self.dropped);
         match happening {
             Happening::Death => return,
             Happening::Request(call) => self.request(call, &mut worker, clock),
@@ -372,10 +382,10 @@ impl World {
             |(call, seen): &(Call, Seen)| call.worker != number || seen.ended_at.is_some();
         if self.threads[number].is_replaced && self.calls.iter().all(is_over) {
             worker.bequeath(clock);
-            self.lost += clock.1;
+            (self.lost, self.dropped) = (self.lost + clock.1, clock.2);
             return;
         }
-        self.lost += clock.1;
+        (self.lost, self.dropped) = (self.lost + clock.1, clock.2);
         self.plan_moves(number, self.threads[number].busy_until);
         let thread = &mut self.threads[number];
         let must_wake = worker.has_work(clock.0) && !thread.is_waking;
@@ -486,6 +496,7 @@ impl World {
             _ => return,
         };
         assert_eq!(seen.ended_at, None, "an answer for a stream that is gone");
+        seen.id = (step.log_entry).and_then(|entry| Some(entry.field("id")?.into()));
         seen.answers.push((now / 1000, answer));
         self.plan(now + 1000 * after, worker, next);
     }
@@ -639,5 +650,9 @@ impl Environment for Clock {
 impl Observer for Clock {
     fn lost(&mut self, debt: &Debt, _: &str) {
         self.1 += debt.recorded();
+    }
+
+    fn dropped(&mut self, entries: u64, why: Shortage) {
+        self.2[why as usize] += entries;
     }
 }

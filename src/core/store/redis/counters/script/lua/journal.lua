@@ -29,6 +29,6 @@ while position < #terms do
     -- A list that cannot be trimmed must not grow.
     for entry = first + 1, failure and last or 0, 2 do try('ZREM', name, words[entry]) end
   end
-  if failure then plan.unwritten, plan.trouble = (plan.unwritten or 0) + count, failure end
+  if failure then plan.unwritten = (plan.unwritten or 0) + count end
   place, first = place + 1, last + 1
 end
