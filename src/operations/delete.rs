@@ -53,6 +53,13 @@ pub struct Deleted {
     pub entries: Option<u64>,
 }
 
+impl Deletion {
+    /// Whether its first step found anything to delete.
+    pub(crate) fn has_deleted(&self) -> bool {
+        self.records > 0 || self.was_listed
+    }
+}
+
 impl RedisDirectory<'_> {
     /// Deletes the records of a key's secrets.
     pub(crate) fn delete_key(&mut self, tenant: &str, id: &str) -> Result<Deletion> {

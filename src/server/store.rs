@@ -18,7 +18,7 @@ const READING_THREADS: usize = 8;
 const MAX_WAITING: usize = 1024;
 /// The portal has this many threads of its own for changes, and as many for reading.
 const PORTAL_THREADS: usize = 4;
-const MAX_WAITING_OF_PORTAL: usize = 64;
+const MAX_WAITING_OF_PORTAL: usize = 256;
 
 type Job = Box<dyn FnOnce(&mut Connection) + Send>;
 

@@ -15,7 +15,7 @@ impl Browser {
         Self::let_in_by(port, &form("/sign-in", &[("token", token)]))
     }
 
-    /// Opens a link to the portal, and presses its button.
+    /// Opens a link to the portal.
     #[track_caller]
     pub fn enter(port: u16, url: &str) -> Self {
         Self::let_in_by(port, &entry(url))
@@ -75,7 +75,10 @@ pub fn form(path: &str, fields: &[(&str, &str)]) -> Request {
         .body(Vec::from_iter(pairs).join("&"))
 }
 
-/// What the button on a link's page sends.
+/// Opens a link, whichever address it has before the portal's own.
 pub fn entry(url: &str) -> Request {
-    form("/enter", &[("link", url.split_once("?link=").unwrap().1)])
+    get(format!(
+        "/enter?link={}",
+        url.split_once("?link=").unwrap().1
+    ))
 }

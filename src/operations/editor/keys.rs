@@ -129,7 +129,8 @@ impl Editor<'_> {
     /// Deletes the records of a key's secrets. [`Editor::finish_deletion`] deletes the rest.
     pub fn delete_key(&mut self, tenant: &str, id: &str) -> Result<Deletion> {
         self.actor.require(Action::Delete, Some(tenant))?;
-        self.directory_of_keys()?.delete_key(tenant, id)
+        let deletion = self.directory_of_keys()?.delete_key(tenant, id)?;
+        self.log_first_step(deletion)
     }
 
     /// On a limit per both, a key's grant takes the place of its tenant's.

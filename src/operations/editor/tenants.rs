@@ -65,7 +65,16 @@ impl Editor<'_> {
     /// Deletes the records of a tenant and its secrets. [`Editor::finish_deletion`] deletes the rest.
     pub fn delete_tenant(&mut self, tenant: &str) -> Result<Deletion> {
         self.actor.require(Action::Delete, Some(tenant))?;
-        self.directory()?.delete_tenant(tenant)
+        let deletion = self.directory()?.delete_tenant(tenant)?;
+        self.log_first_step(deletion)
+    }
+
+    /// The records are gone even if the second step is never taken, so they are logged at once.
+    pub(super) fn log_first_step(&mut self, deletion: Deletion) -> Result<Deletion> {
+        match deletion.has_deleted() {
+            true => self.log(deed_of(&deletion), Ok(deletion)),
+            false => Ok(deletion),
+        }
     }
 
     /// Deletes the counters and the blocks. With `purge` it deletes the history too, and a tenant's credit
@@ -77,9 +86,10 @@ impl Editor<'_> {
             change_log::forget(self.policy, self.link, tenant)?;
         }
         let result = self.directory()?.finish_deletion(deletion, purge);
-        let action = key.map_or("tenant.delete", |_| "key.delete");
-        let deed = Deed::new(action, Some(tenant), key);
-        self.log(deed.with(json!({"purge": purge})), result)
+        if deletion.has_deleted() && !purge {
+            return result;
+        }
+        self.log(deed_of(deletion).with(json!({"purge": purge})), result)
     }
 
     /// Lets the link `id` lead into the portal once, in this role. Returns the tenant's name as it is spelt.
@@ -137,7 +147,9 @@ impl Editor<'_> {
         // The usual errors would name the limits that are hidden from a tenant.
         for (name, _) in changes.own_caps.iter().filter(|_| author == Author::Tenant) {
             ensure!(
-                self.policy.limit(name).is_some_and(|limit| !limit.hidden),
+                self.policy
+                    .limit(name)
+                    .is_some_and(|limit| !limit.hidden && !limit.shadow),
                 invalid(&format!("ownCaps.{name}"), "there is no such limit")
             );
         }
@@ -163,4 +175,10 @@ impl Editor<'_> {
             _ => spelling::of_tenant(self.policy, self.link, tenant),
         }
     }
+}
+
+fn deed_of(deletion: &Deletion) -> Deed {
+    let key = deletion.key.as_deref();
+    let action = key.map_or("tenant.delete", |_| "key.delete");
+    Deed::new(action, Some(&deletion.tenant), key)
 }

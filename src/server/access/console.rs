@@ -32,6 +32,9 @@ const CALLS_AT_ONCE: u32 = 600;
 const BETWEEN_CALLS: Duration = Duration::from_millis(50);
 /// Anyone can send the form for signing in, and slowly. So only this many can hold a connection that way.
 const SIGN_INS_AT_ONCE: usize = 32;
+/// Redis remembers each session that was signed out, so one role can sign out only so many.
+const SIGN_OUTS_AT_ONCE: u32 = 100;
+const BETWEEN_SIGN_OUTS: Duration = Duration::from_secs(1);
 /// How long a page waits to hear whether a session that this server knows has been signed out.
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -41,6 +44,7 @@ struct Console {
     /// Whether each session went on, when this server last knew.
     goes_on: Recent<String, bool>,
     sign_ins: Semaphore,
+    sign_outs: Throttle<&'static str>,
 }
 
 /// The pages behind the guard, and the way in.
@@ -50,6 +54,7 @@ pub fn routes(operators: Arc<Operators>, pages: Router<Store>) -> Router<Store> 
         calls: Throttle::new(CALLS_AT_ONCE, BETWEEN_CALLS),
         goes_on: Recent::new(),
         sign_ins: Semaphore::new(SIGN_INS_AT_ONCE),
+        sign_outs: Throttle::new(SIGN_OUTS_AT_ONCE, BETWEEN_SIGN_OUTS),
     });
     pages
         .route("/sign-out", post(sign_out).with_state(console.clone()))
@@ -183,6 +188,9 @@ async fn sign_out(
     visitor: Visitor,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
+    if let Err(wait) = console.sign_outs.take(visitor.role().name()) {
+        return Ok(wait.into_response());
+    }
     if let Some((session, _)) = visitor.session() {
         let (id, left, store) = (session.id.clone(), session.left(), console.store());
         // The servers' clocks may differ.

@@ -8,11 +8,11 @@ use std::time::Duration;
 use anyhow::Result;
 use axum::Router;
 use axum::extract::{RawQuery, Request, State};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, Method, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
-use maud::{Markup, html};
+use maud::html;
 use tokio::sync::Semaphore;
 use tollgate_operations::fault::forbidden;
 use tollgate_operations::redis_link::Link;
@@ -23,7 +23,6 @@ use super::links::{Invitation, id_in_store};
 use super::session::{Cookie, Session, now};
 use super::throttle::{Recent, Throttle, Wait};
 use super::{Portal, Site, Visitor, forms};
-use crate::connections::read_body;
 use crate::pages::look::{Brand, bare, name};
 use crate::problem::Problem;
 use crate::store::Store;
@@ -80,7 +79,7 @@ pub fn routes(site: Arc<Site>, portal: Portal, pages: Router<Store>) -> Router<S
     pages
         .route("/sign-out", post(sign_out).with_state(customers.clone()))
         .route_layer(from_fn_with_state(customers.clone(), guard))
-        .route("/enter", get(offer_entry).post(enter).with_state(customers))
+        .route("/enter", get(enter).with_state(customers))
 }
 
 async fn guard(State(customers): State<Arc<Customers>>, request: Request, next: Next) -> Response {
@@ -183,57 +182,39 @@ impl Customers {
     }
 }
 
-/// Mail filters and chats open the links that they see, so only the button uses one up.
-async fn offer_entry(
-    State(customers): State<Arc<Customers>>,
-    RawQuery(query): RawQuery,
-) -> Result<Markup, Problem> {
-    let brand = &customers.site.brand;
-    let Some(query) = query else {
-        return Ok(bare(
-            brand,
-            "You are signed out",
-            html! { p { "To come back, get a new link from " (name(&brand.name)) "." } },
-        ));
-    };
-    let link = forms::field(query.as_bytes(), "link");
-    let invitation = customers.portal.invitation(&link).ok_or_else(dead_link)?;
-    let form = html! {
-        form method="post" action="enter" {
-            p { "This link opens the account " strong { (name(&invitation.session.tenant.unwrap_or_default())) } ". It works once." }
-            input type="hidden" name="link" value=(link);
-            .actions { button.button.primary autofocus { "Continue" } }
-        }
-    };
-    Ok(bare(brand, "Your keys and usage", form))
-}
-
+/// Trades a link for its session. Without a link, it is the page that follows signing out.
 async fn enter(
     State(customers): State<Arc<Customers>>,
-    request: Request,
+    method: Method,
+    headers: HeaderMap,
+    RawQuery(query): RawQuery,
 ) -> Result<Response, Problem> {
-    let ((parts, body), portal) = (request.into_parts(), &customers.portal);
-    // Another site must not be able to put a customer into its own tenant's session.
-    forms::check_site(&parts.headers)?;
-    let own_origin = portal.url.origin().ascii_serialization();
-    let is_foreign =
-        (parts.headers.get(header::ORIGIN)).is_some_and(|origin| *origin != own_origin);
-    if is_foreign && !parts.headers.contains_key("sec-fetch-site") {
-        return Err(forbidden("this form was sent from another site").into());
-    }
-    let link = forms::field(&read_body(body).await?, "link");
+    let (brand, portal) = (&customers.site.brand, &customers.portal);
+    let Some(query) = query else {
+        let advice = html! { p { "To come back, get a new link from " (name(&brand.name)) "." } };
+        return Ok(bare(brand, "You are signed out", advice).into_response());
+    };
+    let link = forms::field(query.as_bytes(), "link");
     let invitation = portal.invitation(&link).ok_or_else(dead_link)?;
-    let present = COOKIE.read(&parts.headers, &portal.signer);
-    if present.is_some_and(|present| present.id == invitation.session.id) {
+    let session = invitation.session.clone();
+    if (COOKIE.read(&headers, &portal.signer)).is_some_and(|present| present.id == session.id) {
         return Ok(Redirect::to("./").into_response());
     }
-    if customers.has_ended(&name_of_link(&invitation.session)) {
+    if session.left() == 0 || customers.has_ended(&name_of_link(&session)) {
         return Err(dead_link());
     }
-    let session = invitation.session.clone();
-    Ok(customers
-        .in_turn(&session, false, use_up(customers.clone(), invitation))
-        .await)
+    if method == Method::HEAD {
+        return Ok(StatusCode::OK.into_response());
+    }
+    // A browser throws away a prefetch that has failed, and asks again when the link is followed.
+    if ["sec-purpose", "purpose"]
+        .iter()
+        .any(|name| headers.contains_key(*name))
+    {
+        return Err(forbidden("a link works once, so it cannot be fetched ahead").into());
+    }
+    let entry = use_up(customers.clone(), invitation);
+    Ok(customers.in_turn(&session, false, entry).await)
 }
 
 async fn use_up(

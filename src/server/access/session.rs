@@ -3,7 +3,7 @@
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use serde::{Deserialize, Serialize};
-use tollgate_core::limit::{Millis, SECOND};
+use tollgate_core::limit::{DAY, Millis, SECOND};
 use tollgate_operations::rights::Role;
 
 use super::signing::Signer;
@@ -23,6 +23,12 @@ pub struct Session {
 pub struct Cookie(pub &'static str);
 
 impl Session {
+    /// Whoever has a token can sign a session, and its id and its end go to Redis. So they must be such as we make.
+    fn is_valid(&self) -> bool {
+        let is_id = self.id.len() == 32 && self.id.bytes().all(|byte| byte.is_ascii_hexdigit());
+        is_id && (1..=2 * DAY).contains(&self.left())
+    }
+
     /// How long it goes on.
     pub fn left(&self) -> Millis {
         self.ends.saturating_sub(now())
@@ -38,7 +44,7 @@ impl Cookie {
             .filter_map(|pair| str::from_utf8(pair).ok()?.trim().split_once('='))
             .filter(|(name, _)| *name == self.0)
             .filter_map(|(_, value)| signer.verify::<Session>(self.0, value))
-            .find(|session| session.left() > 0)
+            .find(Session::is_valid)
     }
 
     /// Gives the browser the session, and sends it to this address.

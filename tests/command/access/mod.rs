@@ -1,7 +1,11 @@
 //! Who may do what in the API, the console and the portal.
 
+mod forms;
+mod log;
+mod own;
 mod portal;
 mod roles;
+mod routes;
 mod sessions;
 
 use crate::support::*;
@@ -27,6 +31,7 @@ fn policy() -> Value {
         {"name": "budget", "per": ["tenant"], "cost": "money", "limit": "50 USD"},
         {"name": "credit", "per": ["tenant"], "algorithm": "balance", "limit": 5, "window": "month"},
     ]));
+    policy["journal"] = "7d".into();
     policy["identity"] = json!({"team": [{"record": "team"}]});
     policy["llm"] = json!({"models": {"small": {"input": "1 USD", "output": "2 USD"}}});
     policy

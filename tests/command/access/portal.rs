@@ -1,5 +1,8 @@
 //! Links, the sessions that they begin, and the portal's bounds.
 
+use std::io::Read;
+use std::net::TcpStream;
+
 use super::*;
 
 const LINKS: &str = "POST /v1/tenants/acme/portal-links";
@@ -9,7 +12,7 @@ fn is_inside(browser: &Browser) -> bool {
 }
 
 #[test]
-fn a_link_works_once_on_any_instance_and_opening_it_does_not_use_it_up() {
+fn a_link_works_once_on_any_instance_and_a_look_ahead_does_not_use_it_up() {
     let shop = Shop::open("--portal-url https://example.test/usage");
     let (other, other_portal) = Admin::with_portal(&shop.tollgate, "");
     let made = shop
@@ -18,18 +21,15 @@ fn a_link_works_once_on_any_instance_and_opening_it_does_not_use_it_up() {
     let url = made.json()["url"].as_str().unwrap().to_string();
     let path = url.strip_prefix("https://example.test/usage").unwrap();
     let send = |request: Request| Client::new(shop.portal).send(&request);
-    for request in [get(path), request("HEAD", path), get(path)] {
-        let opened = send(request);
-        assert_eq!(
-            (made.status, opened.status, opened.header("set-cookie")),
-            (201, 200, None)
-        );
-    }
-    for (name, value) in [
-        ("sec-fetch-site", "cross-site"),
-        ("origin", "https://other.test"),
+    for (request, status) in [
+        (request("HEAD", path), 200),
+        (get(path).header("sec-purpose", "prefetch"), 403),
     ] {
-        assert_eq!(send(entry(&url).header(name, value)).status, 403);
+        let looked = send(request);
+        assert_eq!(
+            (made.status, looked.status, looked.header("set-cookie")),
+            (201, status, None)
+        );
     }
 
     let mut answers = race(&[shop.portal, other_portal], 6, |_| entry(&url));
@@ -40,6 +40,13 @@ fn a_link_works_once_on_any_instance_and_opening_it_does_not_use_it_up() {
             .header("set-cookie")
             .unwrap()
             .contains("; Max-Age=7200; HttpOnly; SameSite=Lax")
+    );
+
+    let cookie = answers[0].header("set-cookie").unwrap().split(';').next();
+    let again = send(entry(&url).header("cookie", cookie.unwrap()));
+    assert_eq!(
+        [answers[0].header("location"), again.header("location")],
+        [Some("./"); 2]
     );
 
     // Only the address that is https has a secure cookie.
@@ -195,16 +202,17 @@ fn a_flood_on_the_portal_holds_up_neither_the_operator_nor_many_connections_to_r
     });
     assert!(answers.iter().all(|answer| answer.status == 405) && connections() <= before + 9);
 
-    // More than the portal has room for, and each keeps its place until its body comes.
-    let unfinished = request("POST", "/enter").header("content-length", "9");
-    let held = Vec::from_iter((0..600).map(|_| unfinished.open(shop.portal)));
-    shop.admin.ok("PUT /v1/tenants/acme", NONE);
-    held[0].set_nonblocking(true).unwrap();
-    assert!(
-        held[0].peek(&mut [0]).is_err(),
-        "the call waited for the portal"
+    // More than both listeners have room for. Were the room shared, the backend's idle connection would be closed first.
+    let (mut backend, call) = (
+        Client::new(shop.admin.port),
+        Admin::request("PUT /v1/tenants/acme", &NONE),
     );
-    drop(held);
+    assert_eq!(backend.send(&call).status, 200);
+    let mut silent =
+        Vec::from_iter((0..800).map(|_| TcpStream::connect(("127.0.0.1", shop.portal)).unwrap()));
+    assert_eq!(silent[0].read(&mut [0]).unwrap(), 0);
+    assert_eq!(backend.send(&call).status, 200);
+    drop(silent);
 
     shop.redis.process.kill();
     let failed = browsers[0].get("/sign-out");
