@@ -109,10 +109,9 @@ impl Portal {
         Ok(PortalLink { url, expires })
     }
 
-    /// What a link says, unless it is forged or too old.
+    /// What a link says, unless it is forged. It may be too old.
     pub(super) fn invitation(&self, signed: &str) -> Option<Invitation> {
-        let invitation = self.signer.verify::<Invitation>(PURPOSE, signed)?;
-        (invitation.session.left() > 0).then_some(invitation)
+        self.signer.verify(PURPOSE, signed)
     }
 
     pub(super) fn is_secure(&self) -> bool {
