@@ -3,7 +3,7 @@
 use anyhow::Result;
 use tollgate_core::limit::Millis;
 use tollgate_core::policy::Policy;
-use tollgate_operations::export::{self, ExportRow};
+use tollgate_operations::export;
 use tollgate_operations::redis_link::Link;
 use tollgate_operations::selection::Selection;
 use tollgate_operations::spreadsheet::as_cell;
@@ -52,6 +52,6 @@ impl Export {
             );
         }
         let headings = ["tenant", "key", "limit", "hour", "used", "per"];
-        print_csv(headings, rows.map(|row| Ok(cells(&row?, as_cell))))
+        print_csv(headings, rows.map(|row| Ok(row?.cells(as_cell))))
     }
 }

@@ -1,11 +1,9 @@
 //! Who may do what in the API, the console and the portal.
 
-mod forms;
 mod log;
 mod own;
 mod portal;
 mod roles;
-mod routes;
 mod sessions;
 
 use crate::support::*;
