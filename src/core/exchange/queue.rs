@@ -19,8 +19,8 @@ const JITTER: Millis = 16;
 const REST: Millis = 80;
 const TIME_BETWEEN_RESTS: Millis = 3 * SECOND;
 const HAND_ONS_BETWEEN_RESTS: u32 = 3;
-/// A request whose room comes with its last millisecond is still asked for if the timer is this late.
-const GRACE: Millis = 25;
+/// A request whose room comes with its last millisecond is still asked for if jitter and the timer make it this late.
+const GRACE: Millis = 50;
 
 /// When a request began to wait, and its stream. That is its place in any queue.
 pub(super) type Arrival = (Uptime, StreamId);
@@ -146,10 +146,10 @@ impl Queue {
         let next_try = self.answered_at + self.sleep(&standing, queues);
         let due = match fits_at {
             _ if self.freed > 0 || standing.fit == Fit::Now => now,
-            Some(then) => next_try.min(then + self.jitter(&standing)),
-            None => next_try,
+            Some(then) if then <= deadline => next_try.min(then + self.jitter(&standing)),
+            _ => next_try.min(deadline),
         };
-        match due.max(self.rests_until).min(deadline) {
+        match due.max(self.rests_until.min(deadline)) {
             due if due <= now => Plan::Ask,
             due => Plan::SleepUntil(due),
         }

@@ -16,4 +16,5 @@ mod prepay;
 mod redis;
 mod terms;
 mod traffic;
+mod waiting;
 mod world;

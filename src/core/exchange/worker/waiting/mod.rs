@@ -4,6 +4,9 @@
 //! one queue, that of the counter which holds it up longest. It always asks for all of its charges together,
 //! and if another counter then lacks the room, it moves to that one's queue and keeps its time of arrival.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::mem;
