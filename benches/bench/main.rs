@@ -16,6 +16,7 @@ mod round;
 mod setups;
 mod speed;
 mod start;
+mod waiting;
 
 use std::cell::LazyCell;
 use std::path::PathBuf;
@@ -32,6 +33,8 @@ enum Part {
     Start,
     /// What a flood does to other callers
     Floods,
+    /// What requests that wait cost Redis and other callers
+    Waiting,
     /// A Redis that is far away
     Distance,
     /// The requests that take longest to classify
@@ -54,7 +57,7 @@ pub struct Options {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "speed,start,floods,distance,dearest,bodies,commands,serve,journal"
+        default_value = "speed,start,floods,waiting,distance,dearest,bodies,commands,serve,journal"
     )]
     parts: Vec<Part>,
     #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..=100))]
@@ -114,6 +117,7 @@ fn main() {
             Part::Instructions => instructions::run(&options),
             Part::Start => start::run(&options, upstream.port),
             Part::Floods => floods::run(&options, upstream.port),
+            Part::Waiting => waiting::run(&options, upstream.port),
             Part::Distance => distance::run(&options, upstream.port),
             Part::Dearest => dearest::run(&options, upstream.port),
             Part::Bodies => bodies::run(&options),

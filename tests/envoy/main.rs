@@ -55,3 +55,4 @@ mod uncounted;
 mod unserved;
 mod updates;
 mod upgrade;
+mod waiting;

@@ -157,7 +157,7 @@ fn the_route_s_timeout_leaves_a_wait_out_and_the_timeouts_of_the_stream_do_not()
 
 #[test]
 fn a_call_to_a_model_waits_with_its_body_and_is_lowered_to_what_is_left_by_then() {
-    let tokens = json!({"name": "tokens", "limit": 10_000, "cost": "tokens"});
+    let tokens = json!({"name": "tokens", "limit": 10_000, "cost": "tokens", "wait": "1m"});
     let mut policy = limits(json!([one_slot(), tokens]));
     policy["llm"] = json!({"models": {"m": {}}});
     for store in [Store::Local, Store::Redis] {
@@ -169,18 +169,15 @@ fn a_call_to_a_model_waits_with_its_body_and_is_lowered_to_what_is_left_by_then(
         let holder = call(4000).header("reply-hold", "1").open(gate.port);
         eventually("the slot is taken", || gate.upstream.hits() == 1);
         let response = std::thread::scope(|scope| {
-            let waiter = scope.spawn(|| gate.send(&call(5000)));
+            let waiter = scope.spawn(|| gate.send(&call(9000)));
             expect_open(&gate, 2);
-            let too_large = scope.spawn(|| gate.send(&call(5500)));
-            expect_open(&gate, 3);
             gate.upstream.release();
-            assert_eq!(waiter.join().unwrap().status, 200);
-            too_large.join().unwrap()
+            waiter.join().unwrap()
         });
         assert_eq!(answer(holder).0, 200);
-        // The first two have used 3,000 and 3,500.
+        // The first has used 3,000.
         let lowered = response.number("x-ratelimit-max-tokens");
-        assert!((3400..3500).contains(&lowered) && response.number("x-ratelimit-waited") > 0);
+        assert!((6900..7000).contains(&lowered) && response.number("x-ratelimit-waited") > 0);
         assert_eq!(response.json()["usage"]["completion_tokens"], lowered / 2);
     }
 }

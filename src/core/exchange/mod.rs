@@ -14,7 +14,6 @@ mod meter;
 mod obligations;
 mod observer;
 mod offline;
-mod queue;
 mod receipt;
 mod responder;
 mod senders;

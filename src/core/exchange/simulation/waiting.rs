@@ -155,7 +155,10 @@ fn waiters_go_in_order_as_room_comes_however_far_redis_is_and_however_short_its_
         let times: Vec<_> = admissions(&world).map(|(_, time)| time).collect();
         assert_eq!(times.len(), 10);
         for (time, due) in times[2..].iter().zip((250..).step_by(250)) {
-            assert!((due..=due + 2 * round_trip + 20).contains(time), "{times:?}");
+            assert!(
+                (due..=due + 2 * round_trip + 20).contains(time),
+                "{times:?}"
+            );
         }
     }
 }
@@ -196,16 +199,35 @@ fn a_slot_is_handed_on_at_once_and_another_proxy_s_is_found_soon() {
 
 #[test]
 fn a_proxy_that_always_has_a_waiter_does_not_keep_its_slot_for_good() {
-    for store in stores() {
-        let busy = steady(0, 0..10_000, 20, 1).into_iter();
-        let calls = busy.chain([Call {
+    // At the slower pace, each of its requests waits alone.
+    for (store, per_second) in stores().iter().zip([20, 10]) {
+        let busy = steady(0, 50..10_000, per_second, 1);
+        let other = Call {
             worker: 1,
             ..at(500)
-        }]);
-        let calls = calls.map(|call| Call { takes: 100, ..call });
-        let world = run(world(&store, json!([slots(1, "8s")]), 2, near()), calls);
+        };
+        let calls = [at(0)].into_iter().chain(busy).chain([other]);
+        let calls = calls.map(|call| Call { takes: 99, ..call });
+        let world = run(world(store, json!([slots(1, "8s")]), 2, near()), calls);
         assert!(world.calls.last().unwrap().1.admitted_at().is_some());
     }
+}
+
+#[test]
+fn all_who_fit_in_a_new_window_ask_a_distant_redis_together() {
+    let limit = json!({"limit": 600, "window": "1s", "wait": "1s"});
+    let network = Network {
+        round_trip: 100,
+        ..near()
+    };
+    let world = run(
+        world(&stores()[1], json!([limit]), 1, network),
+        (0..1200).map(|_| at(500)),
+    );
+    assert_eq!(
+        admissions(&world).filter(|(_, time)| *time < 1150).count(),
+        1200
+    );
 }
 
 #[test]

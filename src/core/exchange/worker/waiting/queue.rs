@@ -42,9 +42,15 @@ pub(super) struct Queue {
     freed: u64,
     opened_at: Uptime,
     rests_until: Uptime,
-    hand_ons: u32,
     /// Random, and drawn anew with each verdict. `None` if no other worker shares the store.
     luck: Option<u64>,
+}
+
+/// How often a worker has handed on what it has freed of one counter, since it last left that to the others.
+#[derive(Clone, Copy, Default)]
+pub(super) struct HandOns {
+    count: u32,
+    first_at: Uptime,
 }
 
 /// What to do about a queue's first waiter.
@@ -75,7 +81,6 @@ impl Queue {
             freed: 0,
             opened_at: now,
             rests_until: now,
-            hand_ons: 0,
             luck: None,
         }
     }
@@ -106,16 +111,11 @@ impl Queue {
         self.is_moving &= !standing.refuses();
     }
 
-    /// Notes that this worker gives back some of the counter. It is handed on at once, but not every time,
-    /// or another worker's waiters would never find it free.
-    pub fn free(&mut self, amount: u64, now: Uptime) {
+    /// Notes that this worker gives back some of the counter, which is handed on at once unless the queue `rests`.
+    pub fn free(&mut self, amount: u64, rests: bool, now: Uptime) {
         self.freed = self.freed.saturating_add(amount);
-        self.hand_ons = self.hand_ons.saturating_add(1);
-        if self.luck.is_some()
-            && self.hand_ons > HAND_ONS_BETWEEN_RESTS
-            && now >= self.rests_until + TIME_BETWEEN_RESTS
-        {
-            (self.rests_until, self.hand_ons) = (now + REST, 0);
+        if rests {
+            self.rests_until = now + REST;
         }
     }
 
@@ -128,6 +128,17 @@ impl Queue {
             ..self.known.clone()
         };
         Standing::new(charge, &snapshot, false)
+    }
+
+    /// The refusal of a request that the store has not refused. If it `is_last`, it is told to wait for all the others.
+    pub fn refusal(&self, charge: &Charge, is_last: bool, now: Uptime) -> Verdict {
+        let mut standing = self.standing(charge, now);
+        put_behind(&mut standing, if is_last { self.demand } else { 0 });
+        Verdict {
+            decision: Decision::Refused,
+            standings: vec![standing],
+            ..Verdict::nothing_to_charge()
+        }
     }
 
     /// `charge` is the first waiter's, who may wait until `deadline`. The more `queues` a worker has, the less
@@ -204,6 +215,23 @@ impl Queue {
     }
 }
 
+impl HandOns {
+    /// Counts one. True if it is time to leave it, or another worker's waiters would never find the counter free.
+    pub fn calls_for_rest(&mut self, now: Uptime) -> bool {
+        if self.count == 0 {
+            self.first_at = now;
+        }
+        let is_due =
+            self.count >= HAND_ONS_BETWEEN_RESTS && now >= self.first_at + TIME_BETWEEN_RESTS;
+        self.count = if is_due {
+            0
+        } else {
+            self.count.saturating_add(1)
+        };
+        is_due
+    }
+}
+
 impl Turn {
     /// Whether the next waiter, who has this charge, asks too.
     pub fn takes(&mut self, charge: &Charge) -> bool {
@@ -213,5 +241,16 @@ impl Turn {
         self.room -= charge.weight();
         self.dearest = self.dearest.map(|_| charge.cost);
         true
+    }
+}
+
+/// Makes a standing refuse its request, until those who take `ahead` have had their turn.
+pub(super) fn put_behind(standing: &mut Standing, ahead: u64) {
+    let delay = standing.least_delay(ahead).unwrap_or(0).max(1);
+    if standing.fit == Fit::Now {
+        standing.remaining = 0;
+    }
+    if standing.fit < Fit::After(delay) {
+        (standing.fit, standing.usable_at) = (Fit::After(delay), standing.now + delay);
     }
 }
