@@ -6,6 +6,7 @@ identity:
 
 store: {redis: {timeout: 2s}}
 directory: {redis: {cache: 1s}, required: all}
+journal: 7d
 
 llm:
   models: # prices are for a million tokens

@@ -29,7 +29,7 @@ pub fn run_serve(options: &Options) {
 }
 
 /// An unoptimised command would say nothing of its time.
-fn optimised() -> PathBuf {
+pub fn optimised() -> PathBuf {
     root().join("target/release/tollgate")
 }
 

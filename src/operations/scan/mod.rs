@@ -3,6 +3,7 @@
 mod credit;
 mod leaders;
 mod pace;
+mod refusals;
 
 use std::collections::BTreeSet;
 
@@ -21,11 +22,14 @@ use crate::used::read_used;
 use credit::{Funds, read_funds};
 pub use leaders::Leaders;
 use pace::Pace;
+pub use refusals::{LATELY, Refusals};
 
 /// From this share on, a caller is near a limit.
 pub const NEAR: f64 = 0.8;
 /// How many callers' records are read in one step.
 const CALLERS_AT_ONCE: usize = 500;
+/// The same for tenants' refusals.
+const JOURNALS_AT_ONCE: usize = 10;
 
 /// What a scan has found. Its size does not depend on the number of callers.
 #[derive(Default)]
@@ -38,6 +42,8 @@ pub struct Findings {
     pub near: Leaders<Standing>,
     /// The balances of which little or nothing is left, the emptiest first.
     pub short_of_credit: Leaders<Standing>,
+    /// What the journal has of late, the most frequent first.
+    pub refusals: Leaders<Refusals>,
     /// The limits that are left out, since only requests say what each caller's limit is.
     pub left_out: BTreeSet<String>,
 }
@@ -80,14 +86,26 @@ pub fn scan(policy: &Policy, link: &mut Link) -> Result<Findings> {
     };
     // Sorted, a name that comes twice counts once, and each tenant's records are read once.
     let (mut readings, mut pace) = (Sorter::default(), Pace::new());
-    let pattern = format!("{}{}:{{*", keyspace::PREFIX, policy.name);
+    let mut refused_lately = Sorter::default();
+    // Counters go on with a brace, and the journal's refusals with an r.
+    let pattern = format!("{}{}:[{{r]*", keyspace::PREFIX, policy.name);
     link.scan(&pattern, |link, names| {
         for (name, reading) in read(policy, link, &names, findings.time)? {
             readings.insert(&[name.as_bytes()], &(name.to_string(), reading))?;
         }
+        for name in refusals::with_news(policy, link, &names, findings.time)? {
+            refused_lately.insert(&[name.as_bytes()], &name)?;
+        }
         pace.rest();
         Ok(())
     })?;
+
+    for names in in_chunks(refused_lately.into_rows()?, JOURNALS_AT_ONCE) {
+        for refusals in refusals::read(policy, link, &names?, findings.time)? {
+            findings.refusals.offer(refusals.count as f64, refusals);
+        }
+        pace.rest();
+    }
 
     let mut capacities = Capacities::new(policy);
     for readings in in_chunks(readings.into_rows()?, CALLERS_AT_ONCE) {

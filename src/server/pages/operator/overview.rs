@@ -5,20 +5,23 @@ use axum::Extension;
 use axum::extract::State;
 use axum::response::Response;
 use maud::{Markup, html};
+use tollgate_core::limit::SECOND;
 use tollgate_core::policy::Policy;
 use tollgate_operations::notices::{self, Notice};
 use tollgate_operations::redis_link::Link;
-use tollgate_operations::scan::{Findings, Leaders, Standing};
+use tollgate_operations::scan::{Findings, LATELY, Leaders, Refusals, Standing};
 use tollgate_operations::tenant_list;
 
 use super::callers::caller;
 use super::{Surroundings, health};
 use crate::access::Visitor;
 use crate::pages::look::*;
+use crate::pages::tenant::refusals::why;
 use crate::scanner::Scans;
 use crate::store::Store;
 
 const LATEST_NOTICES: usize = 8;
+const MINUTES_OF_REFUSALS: u64 = LATELY / (60 * SECOND);
 
 /// What is read while the page loads. None of it grows with the number of callers.
 struct Present {
@@ -52,7 +55,7 @@ impl Present {
     fn read(policy: &Policy, link: &mut Link, webhook: Option<Option<String>>) -> Result<Self> {
         Ok(Self {
             tenants: tenant_list::count(policy, link)?,
-            has_journal: false,
+            has_journal: policy.journal.is_some(),
             has_balance: policy.has_balance(),
             notices: latest_notices(policy, &notices::latest(policy, link, LATEST_NOTICES)?),
             health: health::read(policy, link, webhook)?,
@@ -97,14 +100,24 @@ impl Present {
     }
 
     fn being_refused(&self, findings: &Findings) -> Markup {
-        let body = match findings.spent.total {
-            0 => empty(
+        let body = match (
+            self.has_journal,
+            findings.refusals.total,
+            findings.spent.total,
+        ) {
+            (true, 0, _) => {
+                let remedy =
+                    html! { "Refusals of the last " (MINUTES_OF_REFUSALS) " minutes appear here." };
+                empty("No one is being refused", remedy)
+            }
+            (true, ..) => refusals(&findings.refusals),
+            (false, _, 0) => empty(
                 "No one is at a limit",
                 sentence(
                     "callers who have nothing left appear here. With `journal: 7d` in the policy, all refusals do",
                 ),
             ),
-            _ => html! {
+            (false, ..) => html! {
                 (aside(sentence("these callers have nothing left. With `journal: 7d` in the policy, you see their refusals and all others")))
                 (standings("Callers at a limit", findings.spent.iter()))
                 (and_more(&findings.spent, Some("tollgate top --over 100%")))
@@ -155,6 +168,29 @@ fn age(scans: &Scans) -> Markup {
             (link("Load the page again", "./")) " to see its result."
         }
     }
+}
+
+fn refusals(refusals: &Leaders<Refusals>) -> Markup {
+    let recent = format!("In {MINUTES_OF_REFUSALS} minutes");
+    let headings = [
+        Column::text("Caller"),
+        Column::wide("Why"),
+        Column::number(&recent),
+        Column::number("Latest"),
+    ];
+    let row = |refusals: &Refusals| {
+        let (tenant, key) = (&refusals.tenant, refusals.latest.key.as_deref());
+        [
+            match (tenant.as_str(), key) {
+                ("", None) => html! { "No tenant" },
+                _ => caller(tenant, key.unwrap_or_default(), ""),
+            },
+            why(&refusals.latest),
+            html! { (count(refusals.count)) @if refusals.may_be_more { " or more" } },
+            exact_time(refusals.latest.millis),
+        ]
+    };
+    html! { (table("Refusals", headings, refusals.iter().map(row))) (and_more(refusals, None)) }
 }
 
 fn standings<'a>(caption: &str, standings: impl Iterator<Item = &'a Standing>) -> Markup {
