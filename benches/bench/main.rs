@@ -12,6 +12,7 @@ mod instructions;
 mod journal;
 mod memory;
 mod nginx;
+mod pages;
 mod round;
 mod setups;
 mod speed;
@@ -45,6 +46,8 @@ enum Part {
     Commands,
     /// How many keys the admin API makes in a second
     Serve,
+    /// How long the console's and the portal's pages take, among 100,000 tenants
+    Pages,
     /// An entry's bytes, and the time to read the journal, at a thousand entries and a million
     Journal,
     /// Envoy's memory over 5,000,000 requests, and over a body of 100 MB
@@ -57,7 +60,7 @@ pub struct Options {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "speed,start,floods,waiting,distance,dearest,bodies,commands,serve,journal"
+        default_value = "speed,start,floods,waiting,distance,dearest,bodies,commands,serve,pages,journal"
     )]
     parts: Vec<Part>,
     #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..=100))]
@@ -89,6 +92,9 @@ pub struct Options {
     /// A hundredth of the keys and requests, to check that the benchmark runs
     #[arg(long)]
     small: bool,
+    /// Measure the pages with the unoptimised command, and hold them to no bound
+    #[arg(long)]
+    unoptimised: bool,
     /// Passed by cargo
     #[arg(long, hide = true)]
     bench: bool,
@@ -124,6 +130,7 @@ fn main() {
             Part::Commands => commands::run(&options),
             Part::Serve => commands::run_serve(&options),
             Part::Journal => journal::run(&options),
+            Part::Pages => pages::run(&options),
             Part::Memory => memory::run(&options, upstream.port),
         }
         println!();

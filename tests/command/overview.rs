@@ -150,11 +150,11 @@ fn the_overview_holds_each_caller_to_its_own_limit() {
         &page,
         &[
             "Tenants 4 At a limit 1 Near a limit 3 Short of credit 2",
-            "Share acme / capped key 10 of 10 100 % Near a limit",
-            "Share globex trial Shadow 12 of 10 120 % globex tenant 95 of 100 95 % globex / app key 80 of 100 80 % Short",
+            "Share acme / capped key 10 of 10 100% Near a limit",
+            "Share globex trial Shadow 12 of 10 120% globex tenant 95 of 100 95% globex / app key 80 of 100 80% Short",
             "Left initech Out of credit credit 0 globex credit 15 Latest notices",
             "When acme tenant reached 9%",
-            "Redis Well",
+            "Redis Healthy",
             "Webhook for notices Not set up",
             "Usage feed Not set up",
         ],
@@ -177,7 +177,7 @@ fn only_a_look_at_the_overview_scans_and_its_result_is_bounded() {
     let page = console.overview();
     assert_says(
         &page,
-        &["Near a limit 25", "t85 l0 85 of 100 85 % And 5 more."],
+        &["Near a limit 25", "t85 l0 85 of 100 85% And 5 more."],
     );
     assert!(console.redis.statistic("cmdstat_scan:calls=") > 0);
     console.redis.run("FLUSHALL");
@@ -196,7 +196,7 @@ fn the_overview_says_what_ails_redis_and_the_webhook() {
         &with_directory(json!([{"name": "tenant", "per": ["tenant"], "limit": 5}])),
         &flag,
     );
-    assert_says(&console.overview(), &["Webhook for notices Well"]);
+    assert_says(&console.overview(), &["Webhook for notices Healthy"]);
 
     crate::serve::add_notice(&console.redis, 80);
     eventually("the failure shows", || {

@@ -32,7 +32,7 @@ pub async fn list(
             html! { @if let Some(tenant) = &entry.tenant { (caller(tenant, key, "")) } },
             html! {
                 @if let Some(user) = &entry.user { (name(user)) ", as " }
-                (entry.role) (aside(html! { "through the " (entry.via) }))
+                (entry.role) (aside(html! { "through the " (entry.via.replace("api", "API")) }))
             },
             exact_time(millis_of(&entry.time)),
         ]

@@ -29,7 +29,7 @@ struct Present {
     has_journal: bool,
     has_balance: bool,
     notices: Markup,
-    health: [Figure; 3],
+    health: health::Health,
 }
 
 pub async fn show(
@@ -44,9 +44,7 @@ pub async fn show(
     let page = Page::new("Overview").section("./");
     let page = match present {
         Ok(present) => page.lead(age(&scans)).body(present.body(&scans)),
-        Err(problem) => {
-            (page.status(problem.status())).body(figures([health::unreachable(&problem)]))
-        }
+        Err(problem) => (page.status(problem.status())).body(health::unreachable(&problem)),
     };
     page.render(&visitor)
 }
@@ -64,6 +62,7 @@ impl Present {
 
     fn body(self, scans: &Scans) -> Markup {
         html! {
+            @if self.health.needs_attention { (self.health.card) }
             @if let Some(failure) = &scans.failure {
                 (note(Tone::Bad, html! { "The last scan failed. " (sentence(failure)) }))
             }
@@ -76,7 +75,7 @@ impl Present {
                 Some(findings) => (columns([short_of_credit(&findings.short_of_credit), self.notices])),
                 None => (self.notices),
             }
-            (card("Health", html! {}, figures(self.health)))
+            @if !self.health.needs_attention { (self.health.card) }
         }
     }
 
@@ -138,7 +137,7 @@ impl Present {
             };
         let body = html! {
             @if callers.is_empty() {
-                (empty("No one is near a limit", "Callers appear here once they have used 80 % of one."))
+                (empty("No one is near a limit", "Callers appear here once they have used 80% of one."))
             } @else {
                 (standings("Callers near a limit", callers.iter().copied()))
                 (more(total - callers.len() as u64, Some("tollgate top --over 80%")))
@@ -209,12 +208,11 @@ fn standings<'a>(caption: &str, standings: impl Iterator<Item = &'a Standing>) -
             left,
             ..
         } = standing;
-        let percent = format!("{}\u{a0}%", (100.0 * standing.share()).floor());
         [
             caller(&who.tenant, &who.key, &who.per),
             html! { (limit) @if standing.is_shadow { " " (badge(Tone::Plain, "Shadow")) } },
             html! { (rounded(*unit, *whole as i64 - left)) " of " (rounded(*unit, *whole as i64)) },
-            html! { .share { (meter(limit, standing.share())) span { (percent) } } },
+            html! { .share { (meter(limit, standing.share())) span { (percent(standing.share())) } } },
         ]
     };
     table(caption, headings, standings.map(row))

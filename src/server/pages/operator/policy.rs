@@ -11,6 +11,7 @@ use super::Surroundings;
 use super::redaction::{HIDDEN, redacted};
 use crate::access::Visitor;
 use crate::pages::look::*;
+use crate::pages::tenant::gauges::period;
 use crate::problem::Problem;
 use crate::source::CurrentPolicy;
 
@@ -53,9 +54,6 @@ fn summary(policy: &Policy, shown: &Value) -> Markup {
         }
         Some(Directory::Redis(_)) => "Only tenants, in Redis",
     };
-    let journal = shown["journal"]
-        .as_str()
-        .or(shown["journal"]["keep"].as_str());
     let on_failure = match shown["on_store_failure"].as_str() {
         Some("allow") => "Requests pass, unless a limit says otherwise",
         _ => "Requests get 503, unless a limit says otherwise",
@@ -70,7 +68,7 @@ fn summary(policy: &Policy, shown: &Value) -> Markup {
         ),
         (
             "Journal",
-            html! { @match journal { Some(keep) => { "Kept for " (keep) } None => "None" } },
+            html! { @match policy.journal { Some(journal) => { "Kept for " (duration(journal.keep)) } None => "None" } },
         ),
         ("If Redis fails", html! { (on_failure) }),
         ("Exempt", rules(&shown["exempt"], "No request")),
@@ -104,7 +102,7 @@ fn limits(policy: &Policy, shown: &Value) -> Markup {
                 @if limit.counts.is_some() { (aside(html! { "Counts answers of " (words(&shown["counts"]["status"])) })) }
             },
             html! {
-                @if let Some(history) = shown["history"].as_str() { div { "History for " (history) } }
+                @if let Some(history) = limit.history { div { "History for " (duration(history)) } }
                 @if !limit.notify.is_empty() { div { "Notices at " (words(&shown["notify"])) } }
                 @if let Some(wait) = shown["wait"].as_str() { div { "Waits up to " (wait) } }
             },
@@ -152,12 +150,11 @@ fn allowance(limit: &Limit, allowance: Allowance) -> String {
     let Allowance::Limited(most) = allowance else {
         return "Unlimited".into();
     };
-    let (amount, window) = (amount(limit.unit, most as i64), &limit.window_text);
-    match limit.algorithm {
-        Algorithm::Concurrency => format!("{amount} at once"),
-        Algorithm::Balance if most == 0 || !limit.has_allowance() => "What was paid in".into(),
-        Algorithm::Balance => format!("{amount} per {window}, then credit"),
-        _ => format!("{amount} per {window}"),
+    let amount = format!("{} {}", amount(limit.unit, most as i64), period(limit));
+    match limit.is_balance() {
+        true if most == 0 || !limit.has_allowance() => "What was paid in".into(),
+        true => format!("{amount}, then credit"),
+        false => amount,
     }
 }
 

@@ -168,7 +168,7 @@ fn cells(
     let plan = html! {
         @match temporary_plan.or(record.plan) {
             Some(plan) => (name(&plan)),
-            None => span.aside { "None" },
+            None => "Default",
         }
     };
     [

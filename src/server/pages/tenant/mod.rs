@@ -4,7 +4,7 @@ mod calls;
 mod credit;
 mod download;
 mod forms;
-mod gauges;
+pub mod gauges;
 mod home;
 mod key;
 mod overrides;
