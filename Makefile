@@ -176,7 +176,7 @@ lint-fuzzer:
 	cargo fmt --check $(FUZZER)
 	RUSTFLAGS="$(COVERAGE)" cargo clippy $(FUZZ_BUILD) -- -D warnings
 
-PYTHON_SOURCES := scripts $(CLIENTS)/python
+PYTHON_SOURCES := scripts examples/usage-receiver $(CLIENTS)/python
 RUFF := --config scripts/ruff.toml $(PYTHON_SOURCES) tests
 lint-others:
 	@$(NEED) $(LINTERS)

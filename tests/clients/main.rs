@@ -5,6 +5,7 @@
 mod support;
 
 mod admin_api;
+mod billing;
 mod grpc;
 mod mcp;
 mod retry_helpers;

@@ -4,6 +4,7 @@
 mod support;
 
 mod access;
+mod billing;
 mod cases;
 mod credit;
 mod directory;

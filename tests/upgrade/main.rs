@@ -3,7 +3,10 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+use std::collections::BTreeMap;
+use std::io::Write;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 
 use support::*;
 
@@ -108,6 +111,39 @@ impl Proxy {
     }
 }
 
+/// The usage feed, and its receiver.
+struct Feed {
+    /// By their ids.
+    events: Arc<Mutex<BTreeMap<String, Value>>>,
+    _running: (Admin, Upstream),
+}
+
+impl Feed {
+    fn start(tollgate: &Tollgate) -> Self {
+        let events = Arc::<Mutex<BTreeMap<_, _>>>::default();
+        let taken = events.clone();
+        let receiver = Upstream::answering(move |request, stream| {
+            let batch: Vec<Value> = serde_json::from_slice(&request.body).unwrap();
+            let with_id = |event: Value| (event["id"].to_string(), event);
+            taken.lock().unwrap().extend(batch.into_iter().map(with_id));
+            write!(stream, "HTTP/1.1 204 No Content\r\n\r\n")
+        });
+        let address = format!("http://127.0.0.1:{}/", receiver.port);
+        let flags = format!("--usage-webhook {address} --usage-every 3s --usage-from 2020-01-01");
+        Self {
+            events,
+            _running: (Admin::start(tollgate, &flags), receiver),
+        }
+    }
+
+    fn sent(&self, tenant: &Tenant, limit: &str) -> u64 {
+        let events = self.events.lock().unwrap();
+        let is_its = |it: &&Value| it["subject"] == tenant.name && it["data"]["limit"] == limit;
+        let used = |event: &Value| event["data"]["used"].as_u64().unwrap();
+        events.values().filter(is_its).map(used).sum()
+    }
+}
+
 fn roll_over(store: Store) {
     let (upstream, (flags, nodes), policy) = (Upstream::start(), store.start(), policy());
     let tollgate = Tollgate::with_policy(&policy).on(nodes[0].url());
@@ -128,6 +164,7 @@ fn roll_over(store: Store) {
     old_tollgate.run("tenants put steady --plan large").ok();
     let [mixed, lasting] = ["mixed", "lasting"].map(|name| Tenant::new(&old_tollgate, name, SMALL));
 
+    let feed = Feed::start(&tollgate);
     let [first, second] = [(); 2].map(|()| Proxy::start(old_config(), &steady));
     lasting.race([&first, &second], FITTING / 3);
     let third = Proxy::start(new_config(), &steady);
@@ -155,10 +192,13 @@ fn roll_over(store: Store) {
         for limit in LIMITS {
             let owed = COST * tenant.calls_run(limit, &upstream);
             assert_eq!(tenant.billed(limit, &tollgate), owed, "{limit}");
+            eventually("the feed has sent it", || feed.sent(tenant, limit) == owed);
         }
         let credit = tollgate.json(&format!("credit list --tenant {}", tenant.name));
         let left = paid - COST * tenant.calls_run("balance", &upstream);
         assert_eq!(json!([credit["balance"], credit["held"]]), json!([left, 0]));
+        let statement = tollgate.json(&format!("statement --tenant {}", tenant.name));
+        assert_eq!(statement["balances"][0]["closing"], left);
     }
     eprintln!("{} calls ran on {store:?}", upstream.hits());
 }

@@ -32,6 +32,8 @@ local function sweep()
       for _, hour in ipairs(hours) do newest = math.max(newest, tonumber(hour) or 0) end
       return not hours.err and (newest + 1) * HOUR + (kept[limit] or ARGV[3]) < now, #hours
     end
+    -- What the usage feed has sent of a history goes once that has.
+    if rest:find('^sent:{') then return redis.call('EXISTS', prefix .. rest:sub(6) .. '/h') == 0, 0 end
     local mark = rest:find('^mark:') and redis.pcall('GET', name)
     return type(mark) == 'string' and #mark >= 6 and struct.unpack('<I6', mark) + ARGV[2] < now, 0
   end
