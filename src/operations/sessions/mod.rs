@@ -97,25 +97,32 @@ pub fn is_signed_out(policy: &Policy, link: &mut Link, session: &str) -> Result<
 }
 
 impl SentForm {
-    /// Whether this is its first sending. The session lasts for `left` more.
-    pub fn claim(&self, policy: &Policy, link: &mut Link, left: Millis) -> Result<bool> {
+    /// Gives `None` if this is its first sending. The session lasts for `left` more.
+    pub fn claim(
+        &self,
+        policy: &Policy,
+        link: &mut Link,
+        left: Millis,
+    ) -> Result<Option<FirstSending>> {
         let [sent, answer] = self.names(policy);
         let names = (&sent, answer, nothing_beside(&sent));
         let arguments = (&self.digest, left, MOST_FORMS, ANSWER_AWAITED);
-        link.ask(command(
-            "EVAL",
-            (include_str!("form.lua"), 3, names, arguments),
-        ))
+        let script = command("EVAL", (include_str!("form.lua"), 3, names, arguments));
+        Ok(match link.ask::<(bool, Option<String>)>(script)? {
+            (true, _) => None,
+            (_, Some(address)) if address.is_empty() => Some(FirstSending::UnderWay),
+            (_, Some(address)) => Some(FirstSending::LedTo(address)),
+            (_, None) => Some(FirstSending::Over),
+        })
     }
 
     /// Lets it be sent again, since it has changed nothing.
     pub fn release(&self, policy: &Policy, link: &mut Link) -> Result<()> {
-        let [sent, answer] = self.names(policy);
-        link.run::<()>([
-            command("ZREM", (sent, &self.digest)),
-            command("DEL", answer),
-        ])
-        .map(drop)
+        let ([sent, answer], mut script) = (self.names(policy), Guarded::default());
+        script
+            .step("DEL", &answer, &[])
+            .step("ZREM", &sent, &[&self.digest]);
+        link.ask(script.command())
     }
 
     /// Notes that it has been answered, and to which address it led if that was the answer.
@@ -125,16 +132,6 @@ impl SentForm {
             Some(address) => set_for(link, &answer, address, ANSWER_KEPT),
             None => link.ask(command("DEL", answer)),
         }
-    }
-
-    /// What has become of its first sending.
-    pub fn first_sending(&self, policy: &Policy, link: &mut Link) -> Result<FirstSending> {
-        let [_, answer] = self.names(policy);
-        Ok(match link.ask::<Option<String>>(command("GET", answer))? {
-            Some(address) if address.is_empty() => FirstSending::UnderWay,
-            Some(address) => FirstSending::LedTo(address),
-            None => FirstSending::Over,
-        })
     }
 
     fn names(&self, policy: &Policy) -> [String; 2] {

@@ -114,12 +114,7 @@ async fn claim(
 ) -> Result<Option<Response>, Problem> {
     loop {
         let (form, left) = (form.clone(), session.left());
-        let first = store.run(
-            move |policy, link| match form.claim(policy, link, left.max(1))? {
-                true => Ok(None),
-                false => form.first_sending(policy, link).map(Some),
-            },
-        );
+        let first = store.run(move |policy, link| form.claim(policy, link, left.max(1)));
         match first.await? {
             None => return Ok(None),
             Some(FirstSending::UnderWay) => tokio::time::sleep(BETWEEN_LOOKS).await,

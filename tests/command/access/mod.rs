@@ -1,9 +1,11 @@
 //! Who may do what in the API, the console and the portal.
 
+mod forms;
 mod log;
 mod own;
 mod portal;
 mod roles;
+mod routes;
 mod sessions;
 
 use crate::support::*;
@@ -38,7 +40,10 @@ fn policy() -> Value {
 impl Shop {
     /// The tenant `acme` has the key `app`.
     fn open(flags: &str) -> Self {
-        let redis = Redis::start();
+        Self::on(Redis::start(), flags)
+    }
+
+    fn on(redis: Redis, flags: &str) -> Self {
         redis.add_shipped_users();
         let url = format!(
             "redis://tollgate-operator:OPERATOR_PASSWORD@127.0.0.1:{}",

@@ -338,6 +338,11 @@ fn all_pairs() -> Vec<[Operation; 2]> {
     for first in OF_ADMIN {
         pairs.extend(OF_ADMIN.map(|second| [first, second]));
     }
+    pairs
+}
+
+fn pairs_with_other_roles() -> Vec<[Operation; 2]> {
+    let mut pairs = Vec::new();
     for (one, others) in OF_OTHERS {
         pairs.extend(
             others
@@ -435,4 +440,16 @@ fn all_pairs_on_one_redis() {
 #[ignore = "it takes a while, so `make test-races` runs it"]
 fn all_pairs_on_a_cluster() {
     interleave(&cluster_of_one(), all_pairs());
+}
+
+#[test]
+#[ignore = "it takes a while, so `make test-races` runs it"]
+fn all_pairs_with_other_roles_on_one_redis() {
+    interleave(&Redis::start(), pairs_with_other_roles());
+}
+
+#[test]
+#[ignore = "it takes a while, so `make test-races` runs it"]
+fn all_pairs_with_other_roles_on_a_cluster() {
+    interleave(&cluster_of_one(), pairs_with_other_roles());
 }
