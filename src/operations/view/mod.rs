@@ -8,7 +8,7 @@ mod over_time;
 
 use std::rc::Rc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use tollgate_core::classify::{Identity, Value};
 use tollgate_core::keyspace;
 use tollgate_core::limit::Millis;
@@ -63,6 +63,14 @@ impl Audience {
         let limit = policy.limit(policy.current_name(name));
         limit.map_or(self == Self::Operator, |limit| self.sees(limit))
     }
+
+    /// Why a record cannot be read can name a hidden limit. To a tenant it is a failure like any other of the store.
+    fn told_of<T>(self, read: Result<T>) -> Result<T> {
+        read.map_err(|error| match self {
+            Self::Operator => error,
+            Self::Tenant => anyhow!("{error:#}"),
+        })
+    }
 }
 
 impl<'a> TenantView<'a> {
@@ -78,7 +86,7 @@ impl<'a> TenantView<'a> {
             exists,
             record,
         } = KnownTenant::find(policy, link, tenant)?;
-        let in_force = record?.unwrap_or_default();
+        let in_force = audience.told_of(record)?.unwrap_or_default();
         let record = match policy.directory {
             Some(Directory::Redis(_)) => Rc::new(
                 RedisDirectory::new(policy, link)?
@@ -129,7 +137,8 @@ impl<'a> TenantView<'a> {
         if !self.is_editable() {
             return Ok(Vec::new());
         }
-        let mut blocks = RedisDirectory::new(self.policy, self.link)?.blocks_in_force()?;
+        let blocks = RedisDirectory::new(self.policy, self.link)?.blocks_in_force();
+        let mut blocks = self.audience.told_of(blocks)?;
         blocks.retain(|block| match &block.target {
             BlockTarget::Tenant(tenant) | BlockTarget::Key { tenant, .. } => *tenant == self.name,
             BlockTarget::Addresses(_) => false,

@@ -10,7 +10,7 @@ fn a_call_and_a_refusal_are_found_by_their_ids_and_a_hidden_limit_is_not_named()
         {"name": "covert", "per": ["tenant"], "limit": 1, "hidden": true, "history": "62d"},
     ]));
     policy["journal"] = "7d".into();
-    let gate = Gate::start(Store::Redis, &policy);
+    let gate = Gate::start(Store::Cluster, &policy);
     let tollgate = gate.command(&policy);
     let secret = tollgate.create_key("acme", "=app");
     tollgate.create_key("other", "app");
@@ -28,6 +28,7 @@ fn a_call_and_a_refusal_are_found_by_their_ids_and_a_hidden_limit_is_not_named()
     });
 
     assert_says(&viewer.read("/"), &["requests 1 of 10"]);
+    assert_says(&viewer.read("/usage"), &["=app 100% 1"]);
     assert_says(
         &viewer.read("/calls"),
         &[

@@ -76,6 +76,17 @@ fn a_tenant_learns_of_no_hidden_limit_from_any_page_file_or_error() {
             .all(|(status, text)| *status >= 400 && !text.contains("covert")),
         "{right:?}"
     );
+
+    let record = tollgate_core::keyspace::tenant_record("test", "acme");
+    site.redis.run(&format!(
+        r#"SET {record} {{"v":1,"caps":{{"covert-shadow":"much"}}}}"#
+    ));
+    assert_says(
+        &console.get("/tenant?tenant=acme").text(),
+        &["covert-shadow"],
+    );
+    let response = owner.get("/");
+    assert!(response.status == 503 && !response.text().contains("covert"));
 }
 
 #[test]

@@ -161,3 +161,25 @@ fn payments_are_booked_once_listed_and_on_the_statement() {
         site.tollgate.run("statement --tenant acme --csv").ok()
     );
 }
+
+#[test]
+fn histories_that_proxies_of_0_3_left_out_of_the_index_are_found() {
+    let redis = Redis::start();
+    let tollgate = Tollgate::with_policy(&policy()).on(redis.url());
+    tollgate.create_key("acme", "app");
+    redis.run(&format!(
+        "HSET tg1:test:{{acme}}:requests:app/h {} 7",
+        now() / HOUR
+    ));
+    let admin = Admin::start(&tollgate, "");
+    let console = Browser::sign_in(admin.port, Admin::VIEWER_TOKEN);
+    let usage = || console.read("/usage?tenant=acme&show=requests:key");
+    eventually("it is shown", || usage().contains("app 100% 7"));
+
+    const DOUBT: &str = "may not be here yet";
+    assert!(!usage().contains(DOUBT));
+    let sweep = tollgate_core::keyspace::in_hash_slot("test", "sweep", 0);
+    redis.run(&format!("SET {sweep} {}", now()));
+    assert_says(&usage(), &[DOUBT]);
+    assert_says(&console.read("/statement?tenant=acme"), &[DOUBT]);
+}

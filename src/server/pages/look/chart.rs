@@ -13,7 +13,8 @@ const TOP: f64 = 8.0;
 const BASELINE: f64 = 200.0;
 const HEIGHT: f64 = 224.0;
 const MAX_GRID_LINES: u64 = 4;
-const MAX_LABELS: usize = 8;
+const MAX_LABELS: usize = 7;
+const MAX_LABELS_ON_A_PHONE: usize = 3;
 
 /// Amounts over time.
 pub struct Chart {
@@ -51,6 +52,7 @@ pub fn bar_chart(chart: &Chart) -> Markup {
     let labelled = (chart.labels.iter().enumerate())
         .skip(label_every / 2)
         .step_by(label_every);
+    let kept_on_a_phone = labelled.len().div_ceil(MAX_LABELS_ON_A_PHONE).max(1);
     html! {
         figure.chart {
             svg height=(HEIGHT) aria-hidden="true" {
@@ -74,7 +76,7 @@ pub fn bar_chart(chart: &Chart) -> Markup {
                     }
                 }
                 @for (position, (bar, label)) in labelled.enumerate() {
-                    text.minor[position % 2 == 1] x=(x(bar as f64 + 0.5)) y=(HEIGHT - 5.0) text-anchor="middle"
+                    text.minor[!position.is_multiple_of(kept_on_a_phone)] x=(x(bar as f64 + 0.5)) y=(HEIGHT - 5.0) text-anchor="middle"
                         data-local=[label.time().map(|_| "hour")] data-time=[label.time()] { (label.text()) }
                 }
             }

@@ -19,6 +19,12 @@ for (const [name, options] of Object.entries(formats)) {
   }
 }
 
+if (document.querySelector("[data-local]")) {
+  const zone = new Intl.DateTimeFormat().resolvedOptions().timeZone.replaceAll("_", " ");
+  const note = Object.assign(document.createElement("p"), { className: "aside", textContent: `Times are in ${zone}.` });
+  document.querySelector("main").append(note);
+}
+
 for (const button of document.querySelectorAll("[data-copies]")) {
   const source = document.getElementById(button.dataset.copies);
   button.hidden = false;

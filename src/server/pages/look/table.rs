@@ -46,8 +46,13 @@ pub fn table<'a>(
     rows: impl IntoIterator<Item = impl IntoIterator<Item = Markup>>,
 ) -> Markup {
     let columns = columns.as_ref();
+    let figures = columns
+        .iter()
+        .filter(|it| it.class == Some("number"))
+        .count();
+    let fits_a_phone = columns.len() <= 2 || (columns.len(), figures) == (3, 2);
     html! {
-        table.stacks[columns.len() > 2] aria-label=(caption) {
+        table.stacks[!fits_a_phone] aria-label=(caption) {
             thead { tr {
                 @for column in columns {
                     th scope="col" class=[column.class] {

@@ -185,7 +185,7 @@ fn list(place: &Place, view: &mut TenantView, calls: Calls) -> Result<(Markup, b
         [
             html! { a href=(place.link("call", &[("id", &entry.id)])) { (exact_time(entry.millis)) } },
             key(place, view, entry),
-            html! { (request(entry)) @if let Some(model) = &entry.model { (aside(name(model))) } },
+            html! { (request(entry)) @if let Some(model) = &entry.model { " " span.aside { (name(model)) } } },
             html! { (outcome(entry)) " " (summary(entry)) },
             price(entry),
         ]
@@ -247,7 +247,7 @@ fn details(place: &Place, view: &TenantView, entry: &Entry) -> Markup {
     html! {
         @if entry.refused.is_some() {
             (note(Tone::Warn, html! {
-                (refusals::why(entry)) " It cost nothing."
+                (refusals::why(entry)) " It was not billed."
                 @if let Some(count @ 2..) = entry.count { " It is one of " (count) " such refusals within a second." }
             }))
         }

@@ -110,8 +110,9 @@ fn allowance(limit: &Limit, balance: &Balance) -> Markup {
     let Some(allowance) = &balance.allowance else {
         return html! {};
     };
+    // Once it is spent, calls go on as long as there is credit.
     let body = html! {
-        div {
+        div.harmless[balance.balance.as_f64() > 0.0] {
             .gauge {
                 strong { (glance(limit.unit, &allowance.remaining)) " left" }
                 span { (glance(limit.unit, &allowance.used)) " of " (glance(limit.unit, &allowance.limit)) " used" }

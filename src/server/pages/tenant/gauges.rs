@@ -94,6 +94,7 @@ pub fn owner(meter: &Meter) -> Markup {
             Some((attribute, value)) => { "Shared by " (attribute) " " (name(value)) }
             None => "Shared by all keys",
         }
+        @if !meter.limit.is_balance() { ", " (period(&meter.limit)) }
     }
 }
 
@@ -121,7 +122,7 @@ fn terms(meter: &Meter) -> Markup {
     html! {
         @match meter.level {
             Level::Unlimited => { (noun) " with no limit." }
-            Level::Credit { included: None, .. } => "Prepaid credit.",
+            Level::Credit { included: None | Some(0), .. } => "Prepaid credit.",
             Level::Credit { included: Some(left), .. } => {
                 "Prepaid credit, with " (rounded(limit.unit, left as i64)) " that is still included."
             }

@@ -81,6 +81,9 @@ fn page(place: &Place, view: &mut TenantView) -> Result<Page> {
             @if !statement.is_over { (badge(Tone::Warn, "Still running")) }
         }
         @if !statement.usage.is_empty() { (figures(statement.usage.iter().map(total))) }
+        @if statement.usage.iter().filter(|usage| usage.currency.is_some()).count() > 1 {
+            (aside("One call can count towards several limits, so these amounts are not to be added up."))
+        }
         @if !statement.warnings.is_empty() {
             div { @for warning in &statement.warnings { (aside(with_times(warning))) } }
         }

@@ -5,7 +5,7 @@ use axum::response::Response;
 use maud::{Markup, html};
 use tollgate_core::policy::{KeyRecord, Policy};
 use tollgate_operations::changes::Changes;
-use tollgate_operations::fault::{Blame, conflict};
+use tollgate_operations::fault::{Blame, conflict, invalid};
 use tollgate_operations::rights::Action;
 use tollgate_operations::secrets::{DEFAULT_GRACE, Minted};
 use tollgate_operations::terms::{Terms, allowed_values};
@@ -92,6 +92,13 @@ impl Task for New {
     }
 
     async fn perform(place: &Place, entered: Entered) -> Answer {
+        let id = entered.required("id")?.to_string();
+        // The operation refuses this too, but names no field.
+        let check = place.read(move |_, view| match view.key(&id) {
+            Ok(_) => Err(invalid("id", "the tenant has a key of that name already")),
+            Err(_) => Ok(()),
+        });
+        check.await?;
         let change = place.change(move |place, editor| {
             let (tenant, id) = (&place.tenant, entered.required("id")?);
             let minted = match place.is_portal() {
