@@ -15,6 +15,7 @@ export PATH := $(PATH):/usr/sbin:$(CURDIR)/.tools/bin
 export CARGO_TARGET_DIR := $(CURDIR)/target
 NEED := python3 scripts/tools.py
 TEST := cargo test --locked --workspace --no-fail-fast
+PYTEST := .tools/venv/bin/python -B -m pytest --disable-plugin-autoload -p no:cacheprovider
 # What ships names no one's home folder in its panic messages.
 ANONYMOUS := --remap-path-prefix=$(or $(CARGO_HOME),$(HOME)/.cargo)=cargo
 RELEASE := RUSTFLAGS="$(ANONYMOUS)" cargo
@@ -34,13 +35,14 @@ FUZZER := --manifest-path tests/fuzz/Cargo.toml
 TEST_TOOLS := envoy redis-server redis-oldest curl
 WASM_TOOLS := node wasm-runner
 CLIENT_TOOLS := envoy redis-server curl jq go node npm node-packages python-packages
+BROWSER_TOOLS := envoy redis-server chromium node npm axe-core python-packages
 DEPLOY_TOOLS := envoy redis-server curl jq skopeo promtool python-packages etcd kube-apiserver kubectl
 MESH_TOOLS := envoy redis-server python-packages etcd kube-apiserver kube-controller-manager kubectl helm
 MESH_TOOLS += docker-registry skopeo bwrap ip iptables openssl
 LINTERS := luacheck shellcheck go node npm node-packages python-packages actionlint
 
 .PHONY: build command debug-command run demo tools test test-unit test-races test-wasm test-clients test-deploy test-install test-mesh test-versions fuzz
-.PHONY: test-upgrade fuzzer lint lint-rust lint-fuzzer lint-others bench instructions profile test-instructions dist examples
+.PHONY: test-browser screenshot test-upgrade fuzzer lint lint-rust lint-fuzzer lint-others bench instructions profile test-instructions dist examples
 
 build:
 	@$(NEED) wasm32-wasip1
@@ -61,7 +63,7 @@ debug-command:
 
 # Installs ahead what the tests and the linters would. It keeps out of target/, which a build may have locked.
 tools:
-	@env -u CARGO_TARGET_DIR $(NEED) c++ $(LINTERS) $(TEST_TOOLS) $(WASM_TOOLS) $(CLIENT_TOOLS) $(DEPLOY_TOOLS) envoy-newest valgrind
+	@env -u CARGO_TARGET_DIR $(NEED) c++ $(LINTERS) $(TEST_TOOLS) $(WASM_TOOLS) $(CLIENT_TOOLS) $(BROWSER_TOOLS) $(DEPLOY_TOOLS) envoy-newest valgrind
 
 # These flood an Envoy at the default timeout. They run alone, since other tests could keep it from the CPU for seconds.
 FLOODS := isolation::
@@ -94,6 +96,10 @@ test-clients: build
 	cd $(CLIENTS)/go && go build -buildvcs=false -o "$(CURDIR)/target/go-client" .
 	$(TEST) --test clients
 
+test-browser: build debug-command
+	@$(NEED) $(BROWSER_TOOLS)
+	PYTHONPATH=scripts $(PYTEST) tests/browser -k "$(ONLY)"
+
 # The tests run without cargo, whose variables would make the `make run` inside them build some dependencies again.
 test-deploy: build
 	@$(NEED) $(DEPLOY_TOOLS)
@@ -115,7 +121,7 @@ test-mesh:
 	@$(NEED) $(MESH_TOOLS)
 	$(MAKE) dist COMMAND_PROFILE=dev
 	unshare --map-root-user --net --mount --pid --fork --kill-child --mount-proc \
-		.tools/venv/bin/python -B -m pytest --disable-plugin-autoload -p no:cacheprovider tests/mesh -k "$(ONLY)"
+		$(PYTEST) tests/mesh -k "$(ONLY)"
 
 LAST_RELEASE := e51e0b5
 # That release is built outside the checkout, whose workspace it would take for its own.
@@ -219,6 +225,10 @@ else
 	$(MAKE) command
 	python3 scripts/dist.py target/release/tollgate
 endif
+
+screenshot: build debug-command
+	@$(NEED) envoy redis-server chromium python-packages
+	.tools/venv/bin/python -B scripts/screenshot.py
 
 # A rendered file's first line is the command that writes it.
 examples:

@@ -35,6 +35,11 @@ class SampleApi(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def handle(self) -> None:
+        """Envoy resets its connections when it stops, and when a client leaves."""
+        with suppress(ConnectionError):
+            super().handle()
+
     def answer(self) -> None:
         sent = self.rfile.read(int(self.headers.get("content-length", 0)))
         self.close_connection = "transfer-encoding" in self.headers
@@ -67,11 +72,10 @@ class SampleApi(BaseHTTPRequestHandler):
         self.send_header("connection", "close")
         self.end_headers()
         events: list[object] = [{"choices": [{"delta": {"content": word}}]} for word in WORDS]
-        with suppress(ConnectionError):
-            for event in [*events, {"choices": [], "usage": usage}]:
-                self.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
-                time.sleep(0.5)
-            self.wfile.write(b"data: [DONE]\n\n")
+        for event in [*events, {"choices": [], "usage": usage}]:
+            self.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
+            time.sleep(0.5)
+        self.wfile.write(b"data: [DONE]\n\n")
 
     do_GET = do_HEAD = do_OPTIONS = do_POST = do_PUT = do_PATCH = do_DELETE = answer
 
