@@ -14,7 +14,8 @@ use crate::terms::Terms;
 use crate::{ensure_no_eviction, wait_for_replicas};
 
 /// What every secret that we make begins with, so that scanners can find one that has leaked.
-const PREFIX: &str = "tgsk_";
+/// What each secret that Tollgate makes begins with.
+pub const PREFIX: &str = "tgsk_";
 const RANDOM_BYTES: usize = 24;
 /// How long a rotation leaves the older secrets valid.
 pub const DEFAULT_GRACE: &str = "24h";

@@ -255,6 +255,8 @@ fn tenants_are_paged_and_found_by_their_beginning_in_either_directory() {
         let only = console.browser.get("/tenants?q=zeta");
         assert_eq!(only.header("location"), Some("tenant?tenant=zeta"));
         assert_eq!(console.browser.get("/tenants?after=zz").status, 400);
+        let pasted = console.browser.get("/tenants?q=tgsk_0123");
+        assert!(pasted.status == 400 && !pasted.text().contains("tgsk_"));
     }
 
     in_redis.redis.run("SET tg1:test:tenant:acme {}");

@@ -15,6 +15,7 @@ use maud::Markup;
 use serde::Deserialize;
 use tollgate_operations::fault::invalid;
 use tollgate_operations::page::PageRequest;
+use tollgate_operations::secrets;
 
 use super::look::{address, pager};
 use crate::problem::Problem;
@@ -63,6 +64,10 @@ impl Listing {
     }
 
     fn wanted(&self) -> Result<PageRequest, Problem> {
+        // The list's page would repeat it, and put it in its links.
+        if self.sought().starts_with(secrets::PREFIX) {
+            return Err(invalid("q", "that is a key's secret; search for a name").into());
+        }
         let after = hex::decode(&self.after)
             .map_err(|_| invalid("after", "that is no page of this list"))?;
         Ok(PageRequest {
