@@ -10,9 +10,9 @@ MADE_UP = "past use are made up"
 
 def test_its_console_has_refusals_notices_and_healthy_webhooks(plain: Site, visit: Callable[..., Visitor]) -> None:
     admin = visit(plain).sign_in("admin")
-    eventually("a scan has found the refusals", lambda: admin.sees_on_reload("In 15 minutes"))
+    eventually("a scan has found the refusals", lambda: admin.sees_on_reload("nightly-sync There was no room left"))
     refused = admin.page.get_by_role("table", name="Refusals").inner_text()
-    assert "nightly-sync" in refused and "initech" in refused and "contoso" not in refused
+    assert "initech" in refused and "contoso" not in refused
     admin.sees("budget reached 80%", "initech Out of credit", "Redis Healthy", "Webhook for notices Healthy")
     eventually("the usage feed has run", lambda: admin.sees_on_reload("Usage feed Healthy"))
     assert MADE_UP in admin.page.get_by_role("banner").inner_text()
