@@ -14,7 +14,7 @@ use tollgate_core::keyspace;
 use tollgate_core::limit::Millis;
 use tollgate_core::policy::{
     Account, Attribute, AttributeSet, Block, BlockTarget, Directory, KeyRecord, Limit, Policy,
-    TenantRecord,
+    Recorded, TenantRecord,
 };
 
 use crate::RedisDirectory;
@@ -62,6 +62,15 @@ impl Audience {
     pub fn sees_named(self, policy: &Policy, name: &str) -> bool {
         let limit = policy.limit(policy.current_name(name));
         limit.map_or(self == Self::Operator, |limit| self.sees(limit))
+    }
+
+    /// Whether it may know this attribute. What records say is the operator's own note, unless a limit that it sees uses that.
+    pub fn sees_attribute(self, policy: &Policy, attribute: Attribute) -> bool {
+        let sources = policy.attributes.sources(attribute);
+        let uses_it = |limit: &Rc<Limit>| self.sees(limit) && limit.uses.contains(attribute);
+        self == Self::Operator
+            || sources.iter().all(|source| source.record().is_none())
+            || policy.limits.iter().any(uses_it)
     }
 
     /// Why a record cannot be read can name a hidden limit. To a tenant it is a failure like any other of the store.
@@ -130,6 +139,20 @@ impl<'a> TenantView<'a> {
             let is_its = keyspace::owner(limit, checks_keys) == Some(Attribute::TENANT);
             is_its && audience.sees(limit)
         })
+    }
+
+    /// Those of a record's attributes that the audience may know.
+    pub fn attributes<'r>(&self, recorded: &'r Recorded) -> Vec<(&'r str, &'r str)> {
+        let is_seen = |name: &str| {
+            let mut attributes = self.policy.attributes.iter();
+            attributes.any(|(attribute, _, sources)| {
+                sources.iter().any(|source| source.record() == Some(name))
+                    && self.audience.sees_attribute(self.policy, attribute)
+            })
+        };
+        let all = recorded.iter().map(|(name, value)| (&**name, &**value));
+        all.filter(|(name, _)| self.audience == Audience::Operator || is_seen(name))
+            .collect()
     }
 
     /// The blocks in force on it and on its keys.

@@ -10,10 +10,12 @@ fn a_call_and_a_refusal_are_found_by_their_ids_and_a_hidden_limit_is_not_named()
         {"name": "covert", "per": ["tenant"], "limit": 1, "hidden": true, "history": "62d"},
     ]));
     policy["journal"] = "7d".into();
+    policy["identity"] = json!({"covert": [{"record": "covert"}]});
     let gate = Gate::start(Store::Cluster, &policy);
     let tollgate = gate.command(&policy);
     let secret = tollgate.create_key("acme", "=app");
     tollgate.create_key("other", "app");
+    tollgate.run("tenants put acme --attr covert=high").ok();
     let [call, refusal] = [200, 429].map(|status| {
         let response = gate.send(&get("/").key(&secret));
         assert_eq!(response.status, status);
@@ -54,6 +56,10 @@ fn a_call_and_a_refusal_are_found_by_their_ids_and_a_hidden_limit_is_not_named()
         tollgate.run("calls --tenant acme --csv").ok()
     );
 
+    for search in ["/tenant?q=", "/calls?key="] {
+        let response = viewer.get(&format!("{search}{secret}"));
+        assert!(response.status == 400 && !response.text().contains(&secret));
+    }
     for (id, cause) in [
         (&*call, "no record of this request"),
         (&secret, "no request's id"),

@@ -16,11 +16,11 @@ fn kinds(browser: &Browser, start: &str) -> BTreeSet<String> {
 #[test]
 fn a_tenant_learns_of_no_hidden_limit_from_any_page_file_or_error() {
     let site = Site::with_keys(&["app"]);
-    let settings = json!({"grants": {"covert-key": 800}, "caps": {"covert-key": 10}});
+    let settings = json!({"grants": {"covert-key": 800}, "caps": {"covert-key": 10}, "attributes": {"covert": "high"}});
     site.admin.ok("PATCH /v1/tenants/acme/keys/app", settings);
     site.admin.ok(
         "PUT /v1/tenants/acme",
-        json!({"grants": {"covert-shadow": 3}}),
+        json!({"grants": {"covert-shadow": 3}, "attributes": {"covert": "low"}}),
     );
     site.admin.ok(
         "PUT /v1/tenants/acme/credits/covert-gift",
@@ -38,7 +38,11 @@ fn a_tenant_learns_of_no_hidden_limit_from_any_page_file_or_error() {
     let (console, owner) = (site.console(Admin::TOKEN), site.portal("acme", "owner"));
     assert_says(
         &console.read("/tenant?tenant=acme"),
-        &["covert-key Hidden 10 of 10", "covert-shadow Shadow"],
+        &[
+            "covert-key Hidden 10 of 10",
+            "covert: high",
+            "covert-shadow Shadow",
+        ],
     );
     assert_says(
         &console.read("/statement?tenant=acme"),

@@ -84,11 +84,12 @@ fn policy() -> Value {
         {"name": "tokens", "per": ["tenant", "model"], "cost": "tokens", "limit": 9_000_000, "history": "62d"},
         {"name": "credit", "per": ["tenant"], "cost": "money", "algorithm": "balance"},
         {"name": "trial", "per": ["tenant"], "match": [{"attributes": {"plan": ["trial"]}}], "limit": 1},
+        {"name": "covert-risk", "match": [{"attributes": {"covert": ["high"]}}], "limit": 800, "hidden": true},
         {"name": "covert-key", "limit": 700, "hidden": true, "history": "62d"},
         {"name": "covert-shadow", "per": ["tenant"], "limit": 9, "mode": "shadow", "history": "62d"},
         {"name": "covert-credit", "per": ["tenant"], "algorithm": "balance", "hidden": true},
     ]));
-    policy["identity"] = json!({"team": [{"record": "team"}]});
+    policy["identity"] = json!({"team": [{"record": "team"}], "covert": [{"record": "covert"}]});
     let prices = json!({"input": "1 USD", "output": "2 USD"});
     policy["llm"] = json!({"models": {"large": prices, "small": prices}});
     policy["journal"] = "7d".into();

@@ -87,7 +87,10 @@ fn a_page_that_cannot_read_all_says_so_and_no_file_is_cut_short() {
     fill(20_001);
     assert_eq!(viewer.get("/usage.csv?show=requests:key").status, 409);
     assert_says(&viewer.read("/usage?key=9999"), &["In all 1 "]);
-    assert_says(&viewer.read("/statement"), &["requests is left out"]);
+    assert_says(
+        &viewer.read("/statement"),
+        &["requests is left out", "The download reads more"],
+    );
 }
 
 #[test]

@@ -40,6 +40,14 @@ for (const button of document.querySelectorAll("[data-copies]")) {
   });
 }
 
+// A search goes into the address, and so into the browser's history and proxies' logs.
+for (const input of document.querySelectorAll(".find input, .filter input")) {
+  input.addEventListener("input", () => {
+    const isSecret = input.value.trim().startsWith("tgsk_");
+    input.setCustomValidity(isSecret ? "That is a key's secret. Search for a name." : "");
+  });
+}
+
 // "Saved" must not come back when the page is loaded again, or its address is shared.
 const address = new URL(location);
 if (address.searchParams.has("done")) {

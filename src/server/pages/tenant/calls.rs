@@ -21,6 +21,7 @@ const MAX_CALLS_IN_A_FILE: usize = 20_000;
 const FILTERS: [&str; 4] = ["key", "only", "from", "to"];
 
 pub async fn show(place: Place) -> Answer {
+    place.ensure_no_secret("key")?;
     place.show(page).await
 }
 
@@ -31,7 +32,7 @@ pub async fn show_one(place: Place) -> Answer {
 }
 
 pub async fn download(place: Place) -> Answer {
-    let file = place.read(|place, view| {
+    let file = place.download(|place, view| {
         ensure!(view.policy.journal.is_some(), missing("no calls are kept"));
         let wanted = PageRequest {
             after: None,
@@ -148,7 +149,11 @@ fn read(view: &mut TenantView, calls: Calls, wanted: &PageRequest) -> Result<pag
     let (policy, tenant) = (view.policy, Some(view.name.as_str()));
     let mut entries = Calls { tenant, ..calls }.page(policy, view.link, wanted)?;
     if view.audience == Audience::Tenant {
-        let shown = |entry: Entry| {
+        let shown = |mut entry: Entry| {
+            entry.attributes.retain(|name, _| {
+                (policy.attributes.find(name))
+                    .is_some_and(|it| Audience::Tenant.sees_attribute(policy, it))
+            });
             let limit =
                 (entry.limit.clone()).filter(|name| Audience::Tenant.sees_named(policy, name));
             Entry {

@@ -25,7 +25,7 @@ pub async fn show(place: Place) -> Answer {
 }
 
 pub async fn download(place: Place) -> Answer {
-    let file = place.read(|place, view| {
+    let file = place.download(|place, view| {
         let too_many = || {
             conflict("there are too many payments for one file; each month's are in its statement")
         };

@@ -17,6 +17,7 @@ const KEYS_ON_A_PAGE: usize = 25;
 const REQUEST_PREFIX: &str = "req_";
 
 pub async fn show(place: Place) -> Answer {
+    place.ensure_no_secret("q")?;
     place.show(page).await
 }
 
@@ -128,7 +129,7 @@ fn list_of_keys(
     let row = |(key, meters): (&KeyView, &Meters)| {
         let (record, status) = (&key.record, Status::of(&key.record, blocks, view.now));
         [
-            html! { (link(&record.id, &place.link("key", &[("key", &record.id)]))) (attributes(record)) },
+            html! { (link(&record.id, &place.link("key", &[("key", &record.id)]))) (attributes(view, record)) },
             status.badge(),
             record.expires.map_or(html! { "Never" }, time),
             html! { @if status == Status::Active { (binding(meters, view.now)) } },
@@ -150,12 +151,10 @@ fn list_of_keys(
     })
 }
 
-fn attributes(record: &KeyRecord) -> Markup {
-    let pairs = record
-        .attributes
-        .iter()
-        .map(|(name, value)| format!("{name}: {value}"));
-    html! { @if !record.attributes.is_empty() { (aside(name(&Vec::from_iter(pairs).join(", ")))) } }
+fn attributes(view: &TenantView, record: &KeyRecord) -> Markup {
+    let shown = view.attributes(&record.attributes);
+    let pairs = Vec::from_iter(shown.iter().map(|(name, value)| format!("{name}: {value}")));
+    html! { @if !pairs.is_empty() { (aside(name(&pairs.join(", ")))) } }
 }
 
 fn binding(meters: &Meters, now: Millis) -> Markup {
@@ -178,7 +177,6 @@ fn no_keys(place: &Place, view: &TenantView, sought: &str) -> Markup {
             },
         );
     }
-    // What was sought is not repeated, since it may be a secret.
     let (title, remedy) = match sought {
         "" if !view.is_editable() && !place.is_portal() => {
             ("No keys yet", "Add one to the policy's directory.")

@@ -17,7 +17,9 @@ use crate::pages::look::*;
 
 const MAX_SECRETS: usize = 20;
 /// Enough of a digest to tell secrets apart, and to find one in the access log.
-const DIGEST_SHOWN: usize = 16;
+const DIGEST_FOR_OPERATOR: usize = 16;
+/// Too little to test guesses at a weak secret with.
+const DIGEST_FOR_TENANT: usize = 4;
 
 /// Whether a key, or one secret, works.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -78,7 +80,7 @@ fn page(place: &Place, view: &mut TenantView) -> Result<Page> {
         }
         (limits(view, &meters, status))
         (overrides::card_of(place, view, &record.overrides))
-        (columns([terms(place, view, record), secrets(&key, view.now)]))
+        (columns([terms(place, view, record), secrets(place, &key, view.now)]))
         (settings::tasks(place, view, &blocks)?)
     };
     let page = Page::new(&record.id).back(&view.name, &place.link("tenant", &[]));
@@ -127,7 +129,8 @@ fn terms(place: &Place, view: &TenantView, record: &KeyRecord) -> Markup {
         (label, html! { @for value in values.into_iter().flatten() { code { (value) } " " } @if values.is_none() { "Any" } })
     });
     let expiry = ("Expires", record.expires.map_or(html! { "Never" }, time));
-    let attributes = (record.attributes.iter()).map(|(label, value)| (label.as_str(), name(value)));
+    let attributes = view.attributes(&record.attributes).into_iter();
+    let attributes = attributes.map(|(label, value)| (label, name(value)));
     let edit =
         html! { @if view.is_editable() { (place.button(Action::ChangeKey, "Edit", "edit-key")) } };
     card(
@@ -137,7 +140,12 @@ fn terms(place: &Place, view: &TenantView, record: &KeyRecord) -> Markup {
     )
 }
 
-fn secrets(key: &KeyView, now: Millis) -> Markup {
+fn secrets(place: &Place, key: &KeyView, now: Millis) -> Markup {
+    let digits = if place.is_portal() {
+        DIGEST_FOR_TENANT
+    } else {
+        DIGEST_FOR_OPERATOR
+    };
     let mut secrets = Vec::from_iter(&key.secrets);
     secrets.sort_by_key(|it| {
         (
@@ -148,7 +156,7 @@ fn secrets(key: &KeyView, now: Millis) -> Markup {
     let rows = secrets.iter().take(MAX_SECRETS).map(|secret| {
         let status = Status::of(&secret.record, &[], now);
         [
-            html! { code { (secret.sha256.get(..DIGEST_SHOWN).unwrap_or_default()) } },
+            html! { code { (secret.sha256.get(..digits).unwrap_or_default()) } },
             html! { (status.badge()) @if status == Status::Active { span.aside { (until(secret.record.expires)) } } },
         ]
     });

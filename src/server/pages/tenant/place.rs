@@ -1,13 +1,15 @@
 //! What every page of a tenant begins with: who is asking about whom, and the heading with its tabs.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::response::Response;
 use maud::{Markup, Render, html};
+use tokio::sync::Semaphore;
 use tollgate_operations::editor::Editor;
 use tollgate_operations::fault::invalid;
 use tollgate_operations::rights::Action;
+use tollgate_operations::secrets;
 use tollgate_operations::view::{Audience, TenantView};
 
 use crate::access::Visitor;
@@ -55,6 +57,16 @@ impl Place {
     /// The same, or nothing.
     pub fn text(&self, name: &str) -> &str {
         self.get(name).unwrap_or_default()
+    }
+
+    /// Fails if a search is for a key's secret, which the page would repeat.
+    pub fn ensure_no_secret(&self, name: &str) -> Result<()> {
+        let is_secret = self.text(name).trim().starts_with(secrets::PREFIX);
+        ensure!(
+            !is_secret,
+            invalid(name, "that is a key's secret; search for a name")
+        );
+        Ok(())
     }
 
     /// The key that the page is about, if it is about one.
@@ -137,6 +149,25 @@ impl Place {
             )
         });
         read.await
+    }
+
+    /// Answers with the file that `make` makes. That can take a second, so downloads wait for each other,
+    /// and leave the other threads to pages and forms.
+    pub async fn download(&self, make: fn(&Self, &mut TenantView) -> Result<Response>) -> Answer {
+        static IN_PORTAL: Semaphore = Semaphore::const_new(1);
+        static IN_CONSOLE: Semaphore = Semaphore::const_new(2);
+        let turns = if self.is_portal() {
+            &IN_PORTAL
+        } else {
+            &IN_CONSOLE
+        };
+        let turn = turns.acquire().await;
+        // The thread keeps the turn, even if the visitor leaves.
+        let file = self.read(move |place, view| {
+            let _turn = turn;
+            make(place, view)
+        });
+        file.await
     }
 
     /// Answers with the page that `build` makes.

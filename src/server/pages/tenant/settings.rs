@@ -51,7 +51,8 @@ fn terms(place: &Place, view: &TenantView) -> Markup {
         .discount
         .text()
         .map(|discount| ("Discount", discount.render()));
-    let attributes = (record.attributes.iter()).map(|(label, value)| (label.as_str(), name(value)));
+    let attributes = view.attributes(&record.attributes).into_iter();
+    let attributes = attributes.map(|(label, value)| (label, name(value)));
     let all = [("Plan", plan), ("Billing day", day)]
         .into_iter()
         .chain(discount)

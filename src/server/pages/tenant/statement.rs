@@ -5,6 +5,7 @@ use std::iter;
 use anyhow::{Result, ensure};
 use maud::{Markup, Render, html};
 use tollgate_core::limit::Zone;
+use tollgate_core::policy::Attribute;
 use tollgate_operations::fault::{Blame, missing};
 use tollgate_operations::statement::{
     self, BalanceChange, Breakdown, LimitUsage, Month, Statement, Wanted,
@@ -15,9 +16,12 @@ use super::place::{Answer, Place};
 use super::{credit, download};
 use crate::pages::look::*;
 
-/// How many hours of one limit's histories are read.
-const HOURS_FOR_A_PAGE: usize = 20_000;
-const HOURS_FOR_A_FILE: usize = 500_000;
+/// How many hours of history a page reads. The limits that have many histories share them.
+const HOURS_FOR_A_PAGE: usize = 120_000;
+/// Enough for one history, however many limits there are.
+const LEAST_HOURS_OF_A_LIMIT: usize = 5000;
+/// Of each limit.
+const HOURS_FOR_A_FILE: usize = 1_000_000;
 const SHARES_ON_A_PAGE: usize = 10;
 const PAYMENTS_ON_A_PAGE: usize = 50;
 
@@ -26,7 +30,7 @@ pub async fn show(place: Place) -> Answer {
 }
 
 pub async fn download(place: Place) -> Answer {
-    let file = place.read(|place, view| {
+    let file = place.download(|place, view| {
         ensure!(has_statements(view), missing("there are no statements"));
         let statement = read(place, view, HOURS_FOR_A_FILE)?;
         let file_name = format!("statement-{}.csv", statement.month);
@@ -60,7 +64,12 @@ fn page(place: &Place, view: &mut TenantView) -> Result<Page> {
         let remedy = html! { "Give a limit per tenant or key " code { "history: 62d" } ", and each month is added up." };
         return Ok(place.unused_tab(view, "Statements", "There are no statements", remedy));
     }
-    let statement = read(place, view, HOURS_FOR_A_PAGE)?;
+    let with_history = Vec::from_iter(view.limits().filter(|limit| limit.history.is_some()));
+    let with_many = (with_history.iter()).filter(|limit| limit.per != [Attribute::TENANT]);
+    let share = HOURS_FOR_A_PAGE / with_many.count().max(1);
+    let statement = read(place, view, share.max(LEAST_HOURS_OF_A_LIMIT))?;
+    let is_whole =
+        (with_history.iter()).all(|limit| statement.usage.iter().any(|it| it.limit == limit.name));
     let of_month = |page: &str, month: Month| place.link(page, &[("month", &month.to_string())]);
     let buttons = html! {
         (button("Earlier", &of_month("statement", statement.month.previous())))
@@ -80,6 +89,7 @@ fn page(place: &Place, view: &mut TenantView) -> Result<Page> {
             (day_in(zone, from, "%-d %B %Y")) " to " (day_in(zone, to - 1, "%-d %B %Y")) ", in " (statement.time_zone) " "
             @if !statement.is_over { (badge(Tone::Warn, "Still running")) }
         }
+        @if !is_whole { (note(Tone::Warn, "This is only a part, since there is more than one page reads. The download reads more.")) }
         @if !statement.usage.is_empty() { (figures(statement.usage.iter().map(total))) }
         @if statement.usage.iter().filter(|usage| usage.currency.is_some()).count() > 1 {
             (aside("One call can count towards several limits, so these amounts are not to be added up."))

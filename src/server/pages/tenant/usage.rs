@@ -70,7 +70,7 @@ pub async fn show(place: Place) -> Answer {
 }
 
 pub async fn download(place: Place) -> Answer {
-    let file = place.read(|place, view| {
+    let file = place.download(|place, view| {
         let histories = Choice::of(place, view)?.read(view, FOR_A_FILE)?;
         // A file that lacked some rows would be taken for the whole.
         ensure!(
