@@ -48,12 +48,12 @@ impl Brand {
         )
     }
 
-    /// A gate's barrier on the colour.
+    /// A gate's arch on the colour.
     pub(super) fn icon(&self) -> String {
         let is_dark = self.color.contrast(WHITE) >= 3.0;
         let (ground, ink) = (self.color, if is_dark { WHITE } else { BLACK });
         format!(
-            r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24"><rect width="24" height="24" rx="6" fill="{ground}"/><path d="M7.5 18v-6.4M5 12.7 19 6.5" stroke="{ink}" stroke-width="2.4" stroke-linecap="round"/></svg>"#
+            r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24"><rect width="24" height="24" rx="6" fill="{ground}"/><path d="M7.5 17.5v-6.3a4.5 4.5 0 0 1 9 0v6.3" fill="none" stroke="{ink}" stroke-width="2.4" stroke-linecap="round"/></svg>"#
         )
     }
 }

@@ -94,7 +94,12 @@ pub fn owner(meter: &Meter) -> Markup {
             Some((attribute, value)) => { "Shared by " (attribute) " " (name(value)) }
             None => "Shared by all keys",
         }
-        @if !meter.limit.is_balance() { ", " (period(&meter.limit)) }
+        @if let Level::Counted { rate, .. } = meter.level {
+            ", "
+            // The meter's top is then the burst.
+            @if rate.capacity != rate.limit { "refilled at " (rounded(meter.limit.unit, rate.limit as i64)) " " }
+            (period(&meter.limit))
+        }
     }
 }
 
