@@ -80,9 +80,9 @@ impl RedisHealth {
 impl NoticeDelivery {
     /// Looks only at the notices that have been gathered.
     pub fn read(policy: &Policy, link: &mut Link) -> Result<Self> {
-        let [delivered, deliverer]: [Option<String>; 2] =
-            link.ask(command("MGET", &keyspace::webhook(&policy.name)))?;
-        let has_webhook = delivered.is_some() || deliverer.is_some();
+        let [delivered, deliverer] = keyspace::webhook(&policy.name);
+        let delivered: Option<String> = link.ask(command("GET", delivered))?;
+        let has_webhook = delivered.is_some() || link.ask(command("EXISTS", deliverer))?;
         let delivered = delivered.map_or(Ok(NoticeId::default()), |id| id.parse())?;
         let oldest = notices::read_stored(policy, link, delivered, 1)?.pop();
         let oldest: Option<NoticeId> = oldest.map(|stored| stored.0.parse()).transpose()?;

@@ -359,3 +359,46 @@ fn a_policy_with_only_a_limit_has_every_page_and_shows_no_secret() {
         "{page}"
     );
 }
+
+#[test]
+fn every_page_reads_all_shards_of_a_cluster() {
+    let (cluster, tenants) = (Cluster::start(), Cluster::tenants(1));
+    let mut policy = with_directory(json!([
+        {"name": "key", "limit": 5, "history": "9d"},
+        {"name": "credit", "per": ["tenant"], "algorithm": "balance"},
+    ]));
+    policy["journal"] = "7d".into();
+    let tollgate = Tollgate::with_policy(&policy).on(cluster.nodes[0].url());
+    let admin = Admin::start(&tollgate, "");
+    for tenant in &tenants {
+        admin.ok(
+            &format!("POST /v1/tenants/{tenant}/keys"),
+            json!({"id": "app"}),
+        );
+        admin.ok(
+            &format!("PUT /v1/tenants/{tenant}/credits/first"),
+            json!({"amount": 10}),
+        );
+        cluster.nodes[Cluster::shard_of(tenant)]
+            .run(&format!("HSET tg1:test:{{{tenant}}}:credit/c used 9"));
+    }
+    let browser = Browser::sign_in(admin.port, Admin::TOKEN);
+    eventually("a scan has found all three", || {
+        words(&browser.page("/")).contains("Short of credit 3")
+    });
+    assert_says(&words(&browser.page("/")), &["Tenants 3", "on 3 primaries"]);
+    assert_says(&words(&browser.page("/tenants")), &["3 in all"]);
+    for page in [
+        "blocks",
+        "changes",
+        "tenant",
+        "key",
+        "usage",
+        "calls",
+        "credit",
+        "statement",
+        "terms",
+    ] {
+        browser.page(&format!("/{page}?tenant={}&key=app", tenants[0]));
+    }
+}
