@@ -1,15 +1,19 @@
 //! The keys that a tenant makes and rotates for itself. None gives it more than the operator gave.
 
+use std::rc::Rc;
+
 use anyhow::{Result, ensure};
 use tollgate_core::limit::Millis;
 use tollgate_core::policy::{
-    Allowance, Blocks, Figure, KeyRecord, Overrides, Policy, Setting, Temporary, limit_and_value,
+    Allowance, Attribute, Blocks, Figure, KeyRecord, Limit, Overrides, Policy, Setting, Temporary,
+    TenantRecord, Text,
 };
 
-use crate::fault::{Blame, conflict, forbidden};
+use crate::changes::as_shown;
+use crate::ensure_no_eviction;
+use crate::fault::{Blame, conflict, forbidden, invalid};
 use crate::records::{RedisDirectory, validate_key};
 use crate::secrets::{Minted, successor};
-use crate::{ensure_no_eviction, own_caps, support};
 
 /// Each rotation leaves a record behind, so a tenant's own must end somewhere.
 const MAX_SECRETS: usize = 200;
@@ -29,7 +33,24 @@ impl RedisDirectory<'_> {
         );
         ensure_no_eviction(self.link, "nothing was written")?;
         self.ensure_unblocked(&tenant, &like)?;
-        let plan = self.plan_of(&tenant)?;
+        let (policy, now, mut of_tenant) = (
+            self.policy,
+            self.now,
+            self.tenant(&tenant)?.0.unwrap_or_default(),
+        );
+        of_tenant.overrides = as_shown(policy, &of_tenant.overrides);
+        let has_settings = |limit: &Rc<Limit>| {
+            figures_for_key(&of_tenant.overrides, limit, &id, now)
+                .iter()
+                .any(|it| !it.is_empty())
+        };
+        ensure!(
+            are_alike_to_rules(policy, [&id, &like]) && !policy.limits.iter().any(has_settings),
+            invalid(
+                "id",
+                "other limits would apply under this name than to the key that it copies; choose a name more like that key's"
+            )
+        );
         self.until_committed(|directory| {
             let (model, key) = (
                 directory.known_key(&tenant, &like)?,
@@ -49,8 +70,8 @@ impl RedisDirectory<'_> {
             let Ok(mut record) = successor(&model.secrets, None, false, directory.now) else {
                 return directory.refuse(&model, conflict(NOT_LIVE));
             };
+            record.overrides = overrides_of_copy(policy, &record, &of_tenant, now);
             record.id.clone_from(&id);
-            remove_grants(directory.policy, &mut record, plan.as_deref(), directory.now);
             validate_key(&record).blame("id")?;
             change.rely_on(&model);
             directory.commit_minted(change, &key, Minted::new(record)?)
@@ -87,46 +108,104 @@ impl RedisDirectory<'_> {
     }
 }
 
-/// Takes away a record's grants, and the tenant's own caps. The operator's caps stay. A grant below the
-/// plan's limit holds the key down as a cap does, so it becomes one.
-fn remove_grants(policy: &Policy, record: &mut KeyRecord, plan: Option<&str>, now: Millis) {
-    let old = &mut record.overrides;
-    own_caps::take_out(old);
-    support::take_out(old);
-    old.temporary.retain(|it| now < it.until);
-    let lowers = |name: &str, figure: Figure| {
-        let limit = policy.limit(policy.current_name(limit_and_value(name).0));
-        limit.is_some_and(|limit| {
-            Allowance::Limited(figure.of(limit.unit))
-                < limit.uncapped(plan.map(str::as_bytes), None)
+/// Whether no rule of the policy tells these two ids apart. A rule can exempt a key by its id, or limit it.
+fn are_alike_to_rules(policy: &Policy, ids: [&str; 2]) -> bool {
+    let holds = |id: &str, wanted: &[Text]| {
+        wanted.iter().any(|text| match text {
+            Text::Regex { exact, .. } => policy.regexes.matching(id.as_bytes()).contains(*exact),
+            _ => text.matches_literally(id.as_bytes(), <[u8]>::eq),
         })
     };
-    let temporary = old.temporary.iter().filter_map(|it| match &it.setting {
-        Setting::Grant(name, figure) => Some((name, figure)),
-        _ => None,
-    });
-    let mut new = Overrides {
-        caps: old.caps.clone(),
-        grants: Default::default(),
-        temporary: Vec::from_iter(old.temporary.iter().filter(|it| is_cap(it)).cloned()),
-    };
-    for (name, grant) in old.grants.iter().chain(temporary) {
-        if !lowers(name, *grant) {
-            continue;
+    let conditions = policy.rules().flat_map(|rule| &rule.attributes);
+    conditions
+        .filter(|(attribute, _)| *attribute == Attribute::KEY)
+        .all(|(_, wanted)| holds(ids[0], wanted) == holds(ids[1], wanted))
+}
+
+/// The caps and the grants that a record has under this name, for good or for a while.
+fn figures(overrides: &Overrides, name: &str, now: Millis) -> [Vec<Figure>; 2] {
+    let [mut caps, mut grants] =
+        [&overrides.caps, &overrides.grants].map(|it| Vec::from_iter(it.get(name).copied()));
+    for temporary in overrides.temporary.iter().filter(|it| now < it.until) {
+        match &temporary.setting {
+            Setting::Cap(its, figure) if its == name => caps.push(*figure),
+            Setting::Grant(its, figure) if its == name => grants.push(*figure),
+            _ => {}
         }
-        let cap = new.caps.entry(name.clone()).or_insert(*grant);
-        *cap = (*cap).min(*grant);
-        for temporary in &mut new.temporary {
-            if let Setting::Cap(capped, cap) = &mut temporary.setting
-                && capped == name
+    }
+    [caps, grants]
+}
+
+/// What a tenant's record, as it is shown, sets on a limit for this one key.
+fn figures_for_key(
+    of_tenant: &Overrides,
+    limit: &Limit,
+    id: &str,
+    now: Millis,
+) -> [Vec<Figure>; 2] {
+    match limit.beside_tenant() {
+        Some(Attribute::KEY) => figures(of_tenant, &format!("{}:{id}", limit.name), now),
+        _ => Default::default(),
+    }
+}
+
+/// The most that a key with no grant of its own has of a limit, now or once the tenant's temporary settings end.
+fn most_without_grant(limit: &Limit, tenant: &TenantRecord, now: Millis) -> Allowance {
+    if limit.grant_from.is_some() {
+        return Allowance::Unlimited;
+    }
+    let temporary_plans = tenant
+        .overrides
+        .temporary
+        .iter()
+        .filter_map(|it| match &it.setting {
+            Setting::Plan(plan) if now < it.until => Some(plan.as_bytes()),
+            _ => None,
+        });
+    let [_, grants] = figures(&tenant.overrides, &limit.name, now);
+    let granted = grants
+        .iter()
+        .map(|it| Allowance::Limited(it.of(limit.unit)));
+    let lasting = limit.uncapped(tenant.plan.as_deref().map(str::as_bytes), None);
+    let planned = temporary_plans.map(|plan| limit.uncapped(Some(plan), None));
+    planned.chain(granted).fold(lasting, Allowance::max)
+}
+
+/// The settings for a copy of a key: the operator's caps, and no grant. Whatever else holds the key down becomes
+/// a cap, which is a grant below what the copy would get, or a cap that the tenant's record has for that key.
+fn overrides_of_copy(
+    policy: &Policy,
+    model: &KeyRecord,
+    tenant: &TenantRecord,
+    now: Millis,
+) -> Overrides {
+    let (of_model, mut copy) = (as_shown(policy, &model.overrides), Overrides::default());
+    for limit in policy.limits.iter().filter(|it| it.is_per(Attribute::KEY)) {
+        let [_, grants] = figures(&of_model, &limit.name, now);
+        let [caps, more_grants] = figures_for_key(&tenant.overrides, limit, &model.id, now);
+        let most = most_without_grant(limit, tenant, now);
+        let grants = grants.into_iter().chain(more_grants);
+        let lowering = grants.filter(|it| Allowance::Limited(it.of(limit.unit)) < most);
+        let ceiling = lowering.chain(caps).min();
+
+        let lasting = of_model
+            .caps
+            .get(&limit.name)
+            .copied()
+            .into_iter()
+            .chain(ceiling)
+            .min();
+        copy.caps
+            .extend(lasting.map(|cap| (limit.stored_name.clone(), cap)));
+        for Temporary { setting, until } in of_model.temporary.iter().filter(|it| now < it.until) {
+            if let Setting::Cap(name, cap) = setting
+                && *name == limit.name
             {
-                *cap = (*cap).min(*grant);
+                let cap = ceiling.map_or(*cap, |ceiling| ceiling.min(*cap));
+                let (setting, until) = (Setting::Cap(limit.stored_name.clone(), cap), *until);
+                copy.temporary.push(Temporary { setting, until });
             }
         }
     }
-    *old = new;
-}
-
-fn is_cap(temporary: &Temporary) -> bool {
-    matches!(temporary.setting, Setting::Cap(..))
+    copy
 }

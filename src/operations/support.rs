@@ -3,12 +3,16 @@
 //! Each grant of support's has a twin in `temporary`, for the limit `support/LIMIT`. Proxies ignore it,
 //! since no limit's name has a slash.
 
+use std::ops::Range;
+
 use anyhow::{Result, ensure};
 use tollgate_core::limit::{DAY, Millis, SECOND};
 use tollgate_core::policy::{
-    Allowance, Attribute, Limit, Overrides, Policy, Setting, Temporary, limit_and_value,
+    Allowance, Attribute, Limit, Overrides, Policy, Setting, Temporary, TenantRecord,
+    limit_and_value,
 };
 
+use crate::changes::as_shown;
 use crate::fault::forbidden;
 
 /// How long a grant or a block of support's can last.
@@ -43,6 +47,35 @@ pub fn why_no_grant(policy: &Policy, limit: &Limit, plan: Option<&str>) -> Optio
     }
 }
 
+/// Fails unless support may give a grant on this limit for this time, to the tenant or to one of its keys.
+pub(crate) fn check_beside_tenant(
+    policy: &Policy,
+    limit: &Limit,
+    (tenant, key): (&TenantRecord, Option<&str>),
+    time: Range<Millis>,
+) -> Result<()> {
+    // A grant must not outlast the temporary plan that allows it.
+    let ends = tenant.overrides.temporary.iter().map(|it| it.until);
+    for end in ends.filter(|end| time.contains(end)) {
+        let plan = tenant.overrides.at(end).1.or(tenant.plan.clone());
+        why_no_grant(policy, limit, plan.as_deref())
+            .map_or(Ok(()), |cause| Err(forbidden(cause)))?;
+    }
+    // On a limit per both, a key's grant takes the place of its tenant's, and of one that the tenant has for that key.
+    let Some(id) = key.filter(|_| limit.is_per(Attribute::TENANT)) else {
+        return Ok(());
+    };
+    let name = match limit.beside_tenant() {
+        Some(Attribute::KEY) => format!("{}:{id}", limit.name),
+        _ => limit.name.clone(),
+    };
+    let (all, of_support) = (
+        as_shown(policy, &tenant.overrides),
+        grants_in(policy, &tenant.overrides),
+    );
+    check_no_admin_s_grant((&all, &of_support), &name, time.start)
+}
+
 /// The grants in a record that support has set, under the names that their limits have now.
 pub fn grants_in(policy: &Policy, overrides: &Overrides) -> Vec<Temporary> {
     let mut overrides = overrides.clone();
@@ -51,7 +84,7 @@ pub fn grants_in(policy: &Policy, overrides: &Overrides) -> Vec<Temporary> {
         temporary,
         ..Overrides::default()
     };
-    crate::changes::as_shown(policy, &only_those).temporary
+    as_shown(policy, &only_those).temporary
 }
 
 /// Takes the twins out of a record, and gives the grants that they stand for.

@@ -64,7 +64,7 @@ fn schemathesis_finds_no_server_error_and_no_reply_outside_the_document() {
         .unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(
-        output.status.success() && report.contains("Tested: 20"),
+        output.status.success() && report.contains("Tested: 26"),
         "{report}{}",
         String::from_utf8_lossy(&output.stderr)
     );

@@ -5,17 +5,16 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde_json::json;
 use tollgate_core::limit::Millis;
-use tollgate_core::policy::{Attribute, Digest, limit_and_value};
+use tollgate_core::policy::Digest;
 
 use super::{Editor, details};
 use crate::change_log::Deed;
-use crate::changes::{Changes, as_shown};
+use crate::changes::Changes;
 use crate::delete::Deletion;
 use crate::fault::forbidden;
 use crate::records::StoredKey;
 use crate::rights::Action;
 use crate::secrets::{Consent, Minted};
-use crate::support;
 use crate::terms::Terms;
 use crate::time::utc;
 
@@ -74,9 +73,7 @@ impl Editor<'_> {
         terms: &Terms,
     ) -> Result<Vec<StoredKey>> {
         let changes = self.permitted(Action::ChangeKey, tenant, changes, terms.is_empty())?;
-        if self.is_support() {
-            self.check_no_admin_s_grant_of_tenant(tenant, &changes)?;
-        }
+        self.check_support_s_grants(tenant, Some(id), &changes)?;
         let result = (self.directory_of_keys()?).adjust_key(tenant, id, &changes, terms);
         let deed = Deed::new("key.change", Some(tenant), Some(id));
         self.log(deed.with(details::of_key(&changes, terms)), result)
@@ -131,23 +128,5 @@ impl Editor<'_> {
         self.actor.require(Action::Delete, Some(tenant))?;
         let deletion = self.directory_of_keys()?.delete_key(tenant, id)?;
         self.log_first_step(deletion)
-    }
-
-    /// On a limit per both, a key's grant takes the place of its tenant's.
-    fn check_no_admin_s_grant_of_tenant(&mut self, tenant: &str, changes: &Changes) -> Result<()> {
-        let (policy, now, mut directory) = (self.policy, self.now, self.directory()?);
-        let tenant = directory.spelling_of_tenant(tenant)?;
-        let overrides = directory.tenant(&tenant)?.0.unwrap_or_default().overrides;
-        let (all, of_support) = (
-            as_shown(policy, &overrides),
-            support::grants_in(policy, &overrides),
-        );
-        for (name, _) in changes.grants.iter().filter(|(_, it)| !it.is_none()) {
-            let limit = policy.limit(limit_and_value(name).0);
-            if limit.is_some_and(|limit| limit.is_per(Attribute::TENANT)) {
-                support::check_no_admin_s_grant((&all, &of_support), name, now)?;
-            }
-        }
-        Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use tollgate_core::policy::{Directory, TenantRecord};
+use tollgate_core::policy::{Directory, TenantRecord, limit_and_value};
 
 use super::{Editor, details};
 use crate::change_log::{self, Deed};
@@ -32,6 +32,7 @@ impl Editor<'_> {
             )?,
             ..changes.clone()
         };
+        self.check_support_s_grants(tenant, None, &changes.amounts)?;
         let result = self.directory()?.put_tenant(tenant, &changes);
         let deed = Deed::new("tenant.put", Some(tenant), None);
         self.log(deed.with(details::of_tenant(&changes)), result)
@@ -157,6 +158,31 @@ impl Editor<'_> {
             author,
             ..changes.clone()
         })
+    }
+
+    /// Holds support's grants, on the tenant or on one of its keys, against the tenant's record.
+    pub(super) fn check_support_s_grants(
+        &mut self,
+        tenant: &str,
+        key: Option<&str>,
+        changes: &Changes,
+    ) -> Result<()> {
+        let Some(until) = changes.until.filter(|_| self.is_support()) else {
+            return Ok(());
+        };
+        let (policy, now, mut directory) = (self.policy, self.now, self.directory()?);
+        let (mut tenant, mut key) = (Some(tenant.into()), key.map(String::from));
+        directory.respell(&mut tenant, &mut key)?;
+        let record = directory
+            .tenant(&tenant.unwrap_or_default())?
+            .0
+            .unwrap_or_default();
+        for (name, _) in &changes.grants {
+            if let Some(limit) = policy.limit(limit_and_value(name).0) {
+                support::check_beside_tenant(policy, limit, (&record, key.as_deref()), now..until)?;
+            }
+        }
+        Ok(())
     }
 
     /// A tenant's name as it is spelt. Where requests name their tenant, any name is one.

@@ -17,7 +17,7 @@ use tollgate_operations::rights::{Actor, Via};
 use tollgate_operations::sessions;
 
 use super::session::{Cookie, Session, now};
-use super::signing::{Signer, random_id};
+use super::signing::random_id;
 use super::throttle::{Recent, Throttle, Wait};
 use super::tokens::Refusal;
 use super::{Operators, Visitor, forms};
@@ -67,14 +67,23 @@ pub fn routes(operators: Arc<Operators>, pages: Router<Store>) -> Router<Store> 
 
 async fn guard(
     State(console): State<Arc<Console>>,
+    ConnectInfo(client): ConnectInfo<SocketAddr>,
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
     let (operators, headers) = (&console.operators, request.headers());
     let way_in = to_sign_in(request.method().is_safe().then(|| request.uri()));
     let user = operators.user_in(headers);
-    let Some((session, signer)) = console.session_in(headers) else {
+    if COOKIE.value_in(headers).is_none() {
         return Ok(way_in);
+    }
+    let (session, signer) = match operators
+        .tokens
+        .session_by(|signer| COOKIE.read(headers, signer), client.ip())
+    {
+        Ok(signed) => signed,
+        Err(Refusal::Wrong) => return Ok(way_in),
+        Err(Refusal::TooMany(wait)) => return Ok(wait.into_response()),
     };
     if let Err(wait) = console.calls.take(session.id.clone()) {
         return Ok(wait.into_response());
@@ -98,14 +107,6 @@ async fn guard(
 }
 
 impl Console {
-    fn session_in(&self, headers: &HeaderMap) -> Option<(Session, Signer)> {
-        self.operators.tokens.signers().find_map(|(role, signer)| {
-            // Whoever has a token can sign, so the role is the token's and not the cookie's word.
-            let session = COOKIE.read(headers, signer)?;
-            Some((Session { role, ..session }, signer.clone()))
-        })
-    }
-
     /// Whether the session has not been signed out. The console must be able to show that Redis has failed,
     /// so a session that only reads then stands as this server last knew it.
     async fn goes_on(&self, session: &Session, only_reads: bool) -> Result<bool, Problem> {

@@ -35,6 +35,8 @@ const FORMS_OF_A_TENANT: (u32, u64) = (60, 1000);
 /// How many of one tenant's calls can be open, and how many of those at work. That leaves threads for the others.
 const MOST_OPEN: usize = 16;
 const MOST_AT_WORK: usize = 2;
+/// A download keeps a thread for long, so a tenant gets one at a time, and all tenants together half of the threads.
+static DOWNLOADS: Semaphore = Semaphore::const_new(2);
 
 /// What the portal is, as the operator has said.
 pub struct PortalSettings {
@@ -62,6 +64,15 @@ struct Customers {
 struct Places {
     open: Semaphore,
     at_work: Semaphore,
+    download: Semaphore,
+}
+
+/// What a call asks for, where that has a bound of its own.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Page,
+    Form,
+    Download,
 }
 
 /// The pages behind the guard, and the way in.
@@ -90,10 +101,14 @@ async fn guard(State(customers): State<Arc<Customers>>, request: Request, next: 
     let Some(session) = session.filter(is_valid) else {
         return no_session().into_response();
     };
-    // A viewer's forms are all refused, and must not use up the owner's.
-    let is_form = !request.method().is_safe() && !session.role.only_reads();
+    let kind = match request.method().is_safe() {
+        true if request.uri().path().ends_with(".csv") => Kind::Download,
+        // A viewer's forms are all refused, and must not use up the owner's.
+        false if !session.role.only_reads() => Kind::Form,
+        _ => Kind::Page,
+    };
     let answer = answer(customers.clone(), session.clone(), request, next);
-    customers.in_turn(&session, is_form, answer).await
+    customers.in_turn(&session, kind, answer).await
 }
 
 async fn answer(
@@ -122,16 +137,17 @@ impl Customers {
     async fn in_turn(
         &self,
         session: &Session,
-        is_form: bool,
+        kind: Kind,
         work: impl Future<Output = Result<Response, Problem>> + Send + 'static,
     ) -> Response {
         let tenant = session.tenant.clone().unwrap_or_default();
-        if let Err(wait) = self.count(&session.id, &tenant, is_form) {
+        if let Err(wait) = self.count(&session.id, &tenant, kind == Kind::Form) {
             return wait.into_response();
         }
         let new = || Places {
             open: Semaphore::new(MOST_OPEN),
             at_work: Semaphore::new(MOST_AT_WORK),
+            download: Semaphore::new(1),
         };
         let places = self
             .places
@@ -140,6 +156,12 @@ impl Customers {
         let task = tokio::spawn(async move {
             let Ok(_open) = places.open.try_acquire() else {
                 return Wait(Duration::from_secs(1)).into_response();
+            };
+            let _download = match kind {
+                Kind::Download => {
+                    Some((places.download.acquire().await, DOWNLOADS.acquire().await))
+                }
+                _ => None,
             };
             let _at_work = places.at_work.acquire().await;
             work.await.into_response()
@@ -214,7 +236,7 @@ async fn enter(
         return Err(forbidden("a link works once, so it cannot be fetched ahead").into());
     }
     let entry = use_up(customers.clone(), invitation);
-    Ok(customers.in_turn(&session, false, entry).await)
+    Ok(customers.in_turn(&session, Kind::Page, entry).await)
 }
 
 async fn use_up(

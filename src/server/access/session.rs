@@ -36,15 +36,19 @@ impl Session {
 }
 
 impl Cookie {
-    /// The session that this signer has signed, unless it has ended. Sites under nested prefixes each send a cookie.
-    pub fn read(&self, headers: &HeaderMap, signer: &Signer) -> Option<Session> {
+    /// Its value. Where sites under nested prefixes each have one, a browser sends the innermost first.
+    pub fn value_in<'a>(&self, headers: &'a HeaderMap) -> Option<&'a str> {
         let lines = headers.get_all(header::COOKIE).iter();
         lines
             .flat_map(|line| line.as_bytes().split(|byte| *byte == b';'))
             .filter_map(|pair| str::from_utf8(pair).ok()?.trim().split_once('='))
-            .filter(|(name, _)| *name == self.0)
-            .filter_map(|(_, value)| signer.verify::<Session>(self.0, value))
-            .find(Session::is_valid)
+            .find_map(|(name, value)| (name == self.0).then_some(value))
+    }
+
+    /// The session that this signer has signed, unless it has ended.
+    pub fn read(&self, headers: &HeaderMap, signer: &Signer) -> Option<Session> {
+        let session = signer.verify(self.0, self.value_in(headers)?);
+        session.filter(Session::is_valid)
     }
 
     /// Gives the browser the session, and sends it to this address.

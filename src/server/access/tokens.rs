@@ -9,6 +9,7 @@ use tollgate_core::classify::digest;
 use tollgate_core::policy::Digest;
 use tollgate_operations::rights::Role;
 
+use super::session::Session;
 use super::signing::Signer;
 use super::throttle::{Throttle, Wait};
 
@@ -36,6 +37,7 @@ struct Token {
     digest: Digest,
     /// Signs this role's sessions, which therefore end when the token changes.
     signer: Signer,
+    is_short: bool,
 }
 
 /// Why a token gives no role.
@@ -64,6 +66,7 @@ impl Tokens {
                 role,
                 digest,
                 signer,
+                is_short: token.len() < SHORTEST_UNGUESSABLE_TOKEN,
             });
         }
         (known.iter().find(|token| token.role == Role::Admin)).context(
@@ -75,17 +78,40 @@ impl Tokens {
 
     /// The role that a client's token gives.
     pub(super) fn role_of(&self, sent: &[u8], client: IpAddr) -> Result<Role, Refusal> {
-        let (sent_digest, network) = (digest(sent), network_of(client));
-        let mut known = self.known.iter();
-        let Some(token) = known.find(|it| it.digest.ct_eq(&sent_digest).into()) else {
+        let sent = digest(sent);
+        let token = self.known.iter().find(|it| it.digest.ct_eq(&sent).into());
+        self.judge(token, client).map(|token| token.role)
+    }
+
+    /// The session that one of the tokens has signed. Anyone can sign one with a guess, so a wrong one counts as that.
+    pub(super) fn session_by(
+        &self,
+        read: impl Fn(&Signer) -> Option<Session>,
+        client: IpAddr,
+    ) -> Result<(Session, Signer), Refusal> {
+        let found = self
+            .known
+            .iter()
+            .find_map(|token| Some((token, read(&token.signer)?)));
+        let (token, session) = found.unzip();
+        let Token { role, signer, .. } = self.judge(token, client)?;
+        // The role is the token's, and not the cookie's word.
+        let (role, session) = (*role, session.ok_or(Refusal::Wrong)?);
+        Ok((Session { role, ..session }, signer.clone()))
+    }
+
+    /// Counts a guess if the client has shown no token, and holds back a short one while its address is guessing.
+    fn judge<'a>(&self, shown: Option<&'a Token>, client: IpAddr) -> Result<&'a Token, Refusal> {
+        let network = network_of(client);
+        let Some(token) = shown else {
             self.guesses.take(network).map_err(Refusal::TooMany)?;
             return Err(Refusal::Wrong);
         };
         // If the right token passed, the refusals would still tell a guesser which were wrong.
-        if sent.len() < SHORTEST_UNGUESSABLE_TOKEN {
+        if token.is_short {
             self.guesses.check(&network).map_err(Refusal::TooMany)?;
         }
-        Ok(token.role)
+        Ok(token)
     }
 
     /// Each role that has a token, with what signs its sessions.

@@ -187,6 +187,42 @@ fn a_new_key_has_the_terms_of_a_live_one_and_there_are_only_so_many() {
 }
 
 #[test]
+fn a_new_key_escapes_nothing_by_its_name_or_through_its_tenant_s_record() {
+    let (shop, mut policy) = (Shop::open(""), policy());
+    policy["limits"][0]["except"] =
+        json!([{"attributes": {"key": ["monitoring", {"regex": "free-.*"}]}}]);
+    policy["limits"][1]["match"] = json!([{"attributes": {"key": [{"prefix": "ap"}]}}]);
+    shop.tollgate.write("policy.json", policy.to_string());
+    let (admin, port) = Admin::with_portal(&shop.tollgate, "--portal-keys 9");
+    let owner = Browser::enter(port, &admin.link("acme", "owner"));
+    admin.ok("POST /v1/tenants/acme/keys", json!({"id": "web"}));
+    admin.ok(
+        "PUT /v1/tenants/acme",
+        json!({"grants": {"both": 9000, "both:vip": 9999}, "caps": {"both:app": 10}}),
+    );
+    admin.ok(
+        "PATCH /v1/tenants/acme/keys/web",
+        json!({"grants": {"both": 500}}),
+    );
+    for (id, like) in [
+        ("monitoring", "web"),
+        ("free-1", "web"),
+        ("vip", "web"),
+        ("other", "app"),
+    ] {
+        assert_eq!(copy(&owner, id, like), 400, "{id}");
+    }
+    assert_eq!(
+        [copy(&owner, "app2", "app"), copy(&owner, "web2", "web")],
+        [200; 2]
+    );
+    assert_eq!(
+        ["app2", "web2"].map(|id| shop.key(id)["caps"]["both"].take()),
+        [10, 500]
+    );
+}
+
+#[test]
 fn by_default_the_portal_makes_no_keys() {
     let shop = Shop::open("");
     assert_eq!(copy(&shop.customer("acme", "owner"), "copy", "app"), 403);

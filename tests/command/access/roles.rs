@@ -78,6 +78,9 @@ fn support_gives_only_brief_grants_on_what_is_no_money() {
         shop.as_support(TENANT, grant("tenant", 300, 7 * 24 - 1)),
         200
     );
+    shop.admin
+        .ok(TENANT, json!({"plan": "pro", "until": in_hours(2)}));
+    assert_eq!(shop.as_support(TENANT, grant("bulk", 20, 3)), 403);
     shop.admin.ok(TENANT, json!({"plan": "pro"}));
     assert_eq!(shop.as_support(TENANT, grant("bulk", 20, 1)), 200);
     let tenant = shop.admin.ok("GET /v1/tenants/acme", NONE);
@@ -109,6 +112,9 @@ fn support_lifts_its_own_grants_and_leaves_an_admin_s_as_they_are() {
     assert_eq!(shop.as_support(TENANT, same.clone()), 200);
     shop.admin.ok(TENANT, same);
     assert_eq!(shop.as_support(TENANT, lift("tenant")), 403);
+
+    shop.admin.ok(TENANT, json!({"grants": {"both:app": 5}}));
+    assert_eq!(shop.as_support(KEY, grant("both", 9, 1)), 403);
 
     // Each of these would be in force in the place of the admin's.
     shop.admin
@@ -200,6 +206,19 @@ fn guessing_is_slowed_and_locks_out_neither_other_addresses_nor_a_long_token() {
     let send = |request: Request, host| Client::new(admin.port).send(&request.from(host));
     let call = |token: &str, host| send(get("/v1/blocks").key(token), host);
     assert!((0..20).all(|_| call("guess", 2).status == 401));
+    // A cookie that is signed with a guess is a guess.
+    let with_cookie = |cookie: &str| send(get("/blocks").header("cookie", cookie), 4).status;
+    let viewer = Browser::sign_in(admin.port, Admin::VIEWER_TOKEN);
+    assert_eq!(
+        with_cookie(&format!("tollgate_console=a.b; {}", viewer.cookie)),
+        303
+    );
+    eventually("the right cookie tells a guesser nothing", || {
+        [
+            with_cookie("tollgate_console=a.b"),
+            with_cookie(&viewer.cookie),
+        ] == [429; 2]
+    });
     // The console and the API share the count. One more guess is allowed each second.
     eventually("the right token tells a guesser nothing", || {
         let guess = send(form("/sign-in", &[("token", "guess")]), 2);
