@@ -20,6 +20,7 @@ use crate::progress::progress;
 use crate::records::RedisDirectory;
 use crate::redis_link::command;
 use crate::sessions::PortalSessions;
+use crate::statement::billing_days;
 use crate::{blocks, journal, wait_for_replicas};
 
 /// A longer `cache` than this is not waited for.
@@ -100,6 +101,11 @@ impl RedisDirectory<'_> {
             "SISMEMBER",
             (keyspace::tenant_index(policy), &tenant),
         ))?;
+        // A record that cannot be read must not hold up its deletion.
+        let record = self.tenant_in_force(&tenant).unwrap_or_default();
+        if let Some(day) = record.and_then(|record| record.billing_day) {
+            billing_days::note_former(self.policy, self.link, &tenant, day)?;
+        }
         // Both before and after, so that no session sees a tenant that is made again under this name.
         let sessions = PortalSessions::of(self.policy, &tenant);
         sessions.end_all(self.link)?;
@@ -131,6 +137,10 @@ impl RedisDirectory<'_> {
             counters: self.delete_counters(tenant, key, purge)?,
             blocks: self.delete_blocks(tenant, key)?,
         };
+        if purge && key.is_none() {
+            let name = billing_days::name(self.policy, tenant);
+            self.link.ask::<()>(command("DEL", name))?;
+        }
         wait_for_replicas(self.link)?;
         ensure!(
             deletion.was_listed || deleted != Deleted::default(),

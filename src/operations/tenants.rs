@@ -18,6 +18,7 @@ use crate::fault::{Blame, invalid, no_such_tenant};
 use crate::input::check_tenant;
 use crate::page::{Page, PageRequest};
 use crate::records::{RedisDirectory, validate_key};
+use crate::statement::billing_days;
 use crate::terms::{AttributeChanges, set_attributes};
 use crate::{Decimal, ensure_no_eviction, own_caps, wait_for_replicas};
 
@@ -154,7 +155,11 @@ impl RedisDirectory<'_> {
                 let key = key.ok_or_else(|| no_such_tenant(&tenant))?;
                 change.rely_on_secret(&key.sha256, Some(&key.stored), &key.record.id);
             }
+            let former_day = record.billing_day.unwrap_or(1);
             changes.apply(policy, &mut record, now)?;
+            if record.billing_day.unwrap_or(1) != former_day {
+                billing_days::note_former(policy, directory.link, &tenant, former_day)?;
+            }
             change.write_tenant(str::from_utf8(&stored)?, record.to_stored().to_string());
             Ok(directory.commit(&change)?.then_some(record))
         })?;

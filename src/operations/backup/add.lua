@@ -19,7 +19,7 @@ function add.history()
     sums[i - 4], sums[i - 3] = hour, plus(name, hour, total)
     if (tonumber(hour) or 0) * HOUR >= tonumber(ARGV[3]) then
       sent[#sent + 1], sent[#sent + 2] = hour, plus(KEYS[4], hour, total)
-      call('ZADD', KEYS[5], format('%d', (hour + 1) * HOUR), hour .. ' ' .. name)
+      call('ZADD', KEYS[5], format('%d', (hour + 1) * HOUR + number % 6e4), hour .. ' ' .. name)
     end
   end
   call('ZADD', KEYS[3], 0, name)

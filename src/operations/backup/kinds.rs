@@ -7,6 +7,7 @@ use tollgate_core::policy::{KeyRecord, Policy, parse_digest};
 use super::file::Item;
 use crate::counter_name::CounterName;
 use crate::journal::is_list;
+use crate::statement::billing_days;
 use crate::{blocks, change_log};
 
 /// The day on which the clocks go forward.
@@ -32,6 +33,7 @@ pub struct Kinds<'a> {
     pub now: Millis,
     pub prefix: String,
     labels: String,
+    billing_days: String,
     starts: [(String, Kind); 2],
     whole: Vec<(String, Kind)>,
 }
@@ -60,6 +62,7 @@ impl<'a> Kinds<'a> {
             now,
             prefix: [keyspace::PREFIX, name, ":"].concat(),
             labels: keyspace::labels(name),
+            billing_days: billing_days::name(policy, ""),
             starts,
             whole,
         }
@@ -78,6 +81,9 @@ impl<'a> Kinds<'a> {
         }
         if is_list(self.policy, name) {
             return Some(Kind::Journal);
+        }
+        if name.starts_with(&self.billing_days) {
+            return Some(Kind::Text);
         }
         // A label expires, as a counter does.
         if name.starts_with(&self.labels) {

@@ -1,6 +1,7 @@
 //! The events that the receiver has not taken yet. Each lies in its history's hash slot, in a sorted set.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use sha2::{Digest, Sha256};
@@ -16,12 +17,17 @@ pub const MAX_WAITING: u64 = 100_000;
 /// Lago takes no more at once.
 const EVENTS_PER_BATCH: u64 = 100;
 
+/// Under `appendfsync everysec`, Redis takes at most this long to bring a write to its disk.
+const TIME_TO_DISK: Duration = Duration::from_secs(2);
+
 /// How many events each hash slot has, as far as this feed knows.
 #[derive(Default)]
 pub struct Backlog {
     counts: BTreeMap<u16, u64>,
     /// Replicas may lack some. After a failover, their growth would then become other events.
     is_unconfirmed: bool,
+    /// When it last learnt of new events.
+    grown_at: Option<Instant>,
 }
 
 /// Events that go to the receiver together.
@@ -45,7 +51,8 @@ impl Backlog {
     /// Asks every hash slot.
     pub fn count(&mut self, policy: &Policy, link: &mut Link) -> Result<()> {
         let counts = count_in_each_slot(policy, link, |slot| name(policy, slot), 0)?;
-        (self.counts, self.is_unconfirmed) = (counts, true);
+        self.counts = counts;
+        self.note_growth();
         self.publish(policy, link)
     }
 
@@ -57,8 +64,16 @@ impl Backlog {
         for (slot, count) in made {
             *self.counts.entry(*slot).or_default() += count;
         }
-        self.is_unconfirmed = true;
+        self.note_growth();
         self.publish(policy, link)
+    }
+
+    /// How long it is until a crash of Redis can no longer undo the newest events.
+    pub fn time_until_durable(&self) -> Duration {
+        let grown_at = self.grown_at.filter(|_| !self.counts.is_empty());
+        grown_at.map_or(Duration::ZERO, |it| {
+            TIME_TO_DISK.saturating_sub(it.elapsed())
+        })
     }
 
     pub fn next_batch(&mut self, policy: &Policy, link: &mut Link) -> Result<Option<Batch>> {
@@ -104,6 +119,10 @@ impl Backlog {
             self.counts.extend((left > 0).then_some((*slot, left)));
         }
         self.publish(policy, link)
+    }
+
+    fn note_growth(&mut self) {
+        (self.is_unconfirmed, self.grown_at) = (true, Some(Instant::now()));
     }
 
     fn publish(&self, policy: &Policy, link: &mut Link) -> Result<()> {

@@ -10,6 +10,8 @@ mod purge;
 mod round;
 mod status;
 
+use std::time::Duration;
+
 use anyhow::Result;
 use tollgate_core::keyspace;
 use tollgate_core::limit::{HOUR, Millis};
@@ -88,6 +90,11 @@ impl Feed {
             status::note_recovery(policy, link)?;
         }
         Ok(false)
+    }
+
+    /// How long to wait before the next batch. If Redis forgot events that were sent, it would make others of their growth.
+    pub fn time_until_durable(&self) -> Duration {
+        self.known.backlog.time_until_durable()
     }
 
     /// Some of the events that wait, if there are any.

@@ -2,21 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tollgate_core::keyspace;
-use tollgate_core::limit::DAY;
 use tollgate_core::policy::Policy;
 
 use super::backlog::MAX_WAITING;
 use super::events::{Watched, epoch_name, make_events};
 use super::start_name;
 use super::status::{self, Progress};
+use crate::fault::{Fault, conflict};
 use crate::guarded::Guarded;
 use crate::history_index::HistoryIndex;
 use crate::redis_link::{Link, command};
 
 /// A history has up to 2,160 hours, so few are read at once.
 const HISTORIES_AT_ONCE: usize = 50;
+
+/// A purge can add to a backlog that is full, up to this many events.
+const MOST_WAITING: u64 = 2 * MAX_WAITING;
 
 /// Deletes these histories, and says how many there were.
 pub fn purge_histories(
@@ -29,6 +32,9 @@ pub fn purge_histories(
     for histories in histories.chunks(HISTORIES_AT_ONCE) {
         // A purge must work on a Redis that is too full to take events.
         if let Err(error) = collect_the_rest(policy, link, index, histories) {
+            if error.is::<Fault>() {
+                return Err(error);
+            }
             log::warn!("the usage feed may lack the last use of what is purged: {error:#}");
         }
         let hours: Vec<BTreeMap<String, String>> =
@@ -51,7 +57,7 @@ pub fn purge_histories(
     Ok(deleted)
 }
 
-/// Makes events of what is not sent yet, if a feed has run in the last day.
+/// Makes events of what is not sent yet, if there is a feed.
 fn collect_the_rest(
     policy: &Policy,
     link: &mut Link,
@@ -61,14 +67,16 @@ fn collect_the_rest(
     let Some(start) = link.ask(command("GET", start_name(policy)))? else {
         return Ok(());
     };
-    let (progress, now) = (Progress::read(policy, link)?, link.now()?);
-    if progress.seen.is_none_or(|seen| seen + DAY < now) {
-        return Ok(());
-    }
+    let progress = Progress::read(policy, link)?;
     let watched = Vec::from_iter(histories.iter().cloned().map(Watched::whole));
     let (mut left, mut waiting) = (watched.as_slice(), progress.waiting);
     while !left.is_empty() {
-        anyhow::ensure!(waiting < MAX_WAITING, "its backlog is full");
+        ensure!(
+            waiting < MOST_WAITING,
+            conflict(
+                "the records are deleted, but the usage feed has no room for their last use; purge again when its receiver has caught up"
+            )
+        );
         let made = make_events(policy, link, index, left, start, 2000)?;
         left = &left[made.finished..];
         waiting += made.by_slot.iter().map(|(_, count)| count).sum::<u64>();

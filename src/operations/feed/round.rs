@@ -14,7 +14,7 @@ use super::status::{self, Progress};
 use crate::history_index::HistoryIndex;
 use crate::redis_link::{Link, command};
 
-/// How long `ledger.lua` lists an hour after it has stopped growing.
+/// How long `trim_growing.lua` leaves an hour listed after it has stopped growing.
 const GROWTH_LISTED_FOR: Millis = 2 * HOUR;
 /// A cluster's clocks may differ by this much.
 const MARGIN: Millis = 60 * SECOND;

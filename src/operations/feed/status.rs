@@ -53,7 +53,7 @@ pub struct Progress {
     pub waiting: u64,
     pub is_failing: bool,
     /// About when a `serve` last worked on it.
-    pub seen: Option<Millis>,
+    seen: Option<Millis>,
     delivered: Option<Millis>,
     failed: Option<Millis>,
     error: Option<String>,

@@ -1,6 +1,7 @@
 //! One tenant's billing period: what it used, and what became of its credit.
 
 mod balance;
+pub(crate) mod billing_days;
 mod checkpoints;
 mod month;
 mod sheet;
@@ -19,6 +20,7 @@ use crate::known_tenant::KnownTenant;
 use crate::redis_link::Link;
 use crate::time::utc;
 pub use balance::BalanceChange;
+use billing_days::BillingDays;
 pub use month::Month;
 pub use usage::{Breakdown, LimitUsage, Share};
 
@@ -49,6 +51,7 @@ pub struct Statement {
     /// When the next period begins.
     pub to: String,
     pub time_zone: String,
+    /// The one that the tenant had when the period began.
     pub billing_day: u8,
     /// Until it is, the figures are those of now.
     pub is_over: bool,
@@ -80,17 +83,26 @@ pub fn read(policy: &Policy, link: &mut Link, wanted: &Wanted) -> Result<Stateme
         (None, Ok(record)) => record.as_ref().and_then(|record| record.billing_day),
         (None, Err(_)) => return Err(tenant.record.unwrap_err()),
     };
-    let (day, now) = (billing_day.unwrap_or(1), link.now()?);
+    let former = match wanted.billing_day {
+        Some(_) => Vec::new(),
+        None => billing_days::read_former(policy, link, &tenant.name)?,
+    };
+    // A tenant that was deleted keeps its last day.
+    let last_day = former.last().filter(|_| !tenant.exists);
+    let present = billing_day.or(last_day.map(|(_, day)| *day)).unwrap_or(1);
     ensure!(
-        (1..=31).contains(&day),
+        (1..=31).contains(&present),
         invalid("billingDay", "a billing day is from 1 to 31")
     );
-    let first_limit = policy.limits.first();
+    let (first_limit, now) = (policy.limits.first(), link.now()?);
     let zone = first_limit.map_or(Zone::UTC, |limit| limit.billing_zone);
-    let month = wanted
-        .month
-        .map_or_else(|| Month::around(now, day, zone), Ok)?;
-    let period = month.period(day, zone)?;
+    let days = BillingDays {
+        former,
+        present,
+        zone,
+    };
+    let month = wanted.month.map_or_else(|| days.month_around(now), Ok)?;
+    let period = days.period(month)?;
     let (from, to) = (utc(period.start), utc(period.end));
     ensure!(
         period.start <= now,
@@ -129,7 +141,7 @@ pub fn read(policy: &Policy, link: &mut Link, wanted: &Wanted) -> Result<Stateme
         from,
         to,
         time_zone: zone.name().into(),
-        billing_day: day,
+        billing_day: days.start(month)?.1,
         is_over,
         usage,
         balances,

@@ -1,7 +1,6 @@
 //! Billing periods, each named for the month in which it begins.
 
 use std::fmt;
-use std::ops::Range;
 use std::str::FromStr;
 
 use anyhow::{Context, Result};
@@ -26,26 +25,20 @@ impl Month {
         Self(self.0.saturating_add(1.month()))
     }
 
-    /// The one whose period `time` lies in.
-    pub(super) fn around(time: Millis, billing_day: u8, zone: Zone) -> Result<Self> {
-        let today = Timestamp::from_millisecond(time as i64)?.to_zoned(TimeZone::UTC);
-        let month = Self(today.date().first_of_month());
-        let period = month.period(billing_day, zone)?;
-        Ok(match time {
-            _ if time < period.start => month.previous(),
-            _ if time >= period.end => month.next(),
-            _ => month,
-        })
+    /// The one that `time` lies in by UTC's calendar.
+    pub(super) fn in_utc(time: Millis) -> Result<Self> {
+        let moment = Timestamp::from_millisecond(time as i64)?.to_zoned(TimeZone::UTC);
+        Ok(Self(moment.date().first_of_month()))
     }
 
-    /// The period that begins in it.
-    pub(super) fn period(self, first_day: u8, zone: Zone) -> Result<Range<Millis>> {
+    /// When a period begins in it.
+    pub(super) fn start(self, first_day: u8, zone: Zone) -> Result<Millis> {
         let start = self.0.to_zoned(TimeZone::UTC)?.timestamp().as_millisecond() as Millis;
         let day = first_day.min(self.0.days_in_month() as u8);
         // Two days on, the period has begun in every zone.
         let within = start + (Millis::from(day) + 1) * DAY;
         let period = Period::Month { first_day };
-        Ok(Calendar { period, zone }.around(within))
+        Ok(Calendar { period, zone }.around(within).start)
     }
 }
 

@@ -21,7 +21,7 @@ const MAX_SHARES: usize = 10_000;
 /// A history has up to 2,160 hours, so few are read at once.
 const HISTORIES_AT_ONCE: usize = 50;
 /// To ask for a history at all takes about as long as to read this many hours.
-const HOURS_PER_HISTORY: usize = 10;
+const HOURS_PER_HISTORY: usize = 50;
 
 /// What a tenant used of one limit.
 #[derive(Serialize, utoipa::ToSchema)]
@@ -84,6 +84,7 @@ impl Draft<'_> {
                 ));
             }
         }
+        let of_policy = tallies.len();
         // Whoever bounds the work cannot wait for a scan.
         if self.wanted.most_hours.is_none() {
             self.index.complete(link)?;
@@ -100,6 +101,8 @@ impl Draft<'_> {
             }
             first = self.add(link, &names, &mut tallies, &mut long_names)?;
         }
+        let mut others = tallies.split_off(of_policy);
+        tallies.extend(others.extract_if(.., |tally| tally.total > 0));
         tallies.retain(|tally| !self.has_read_enough(tally));
         let finish = |tally: Tally| tally.finish(self.policy);
         Ok(tallies.into_iter().map(finish).collect())
@@ -113,17 +116,22 @@ impl Draft<'_> {
         tallies: &mut Vec<Tally>,
         long_names: &mut LongNames,
     ) -> Result<Option<String>> {
-        for (name, history) in names.iter().zip(read_histories(link, names)?) {
-            let parsed = CounterName::parse(self.policy, name);
-            let Some(parsed) = parsed.filter(|parsed| self.shows(parsed)) else {
-                continue;
-            };
+        let is_shown = |name: &String| {
+            CounterName::parse(self.policy, name).is_some_and(|parsed| self.shows(&parsed))
+        };
+        let shown = Vec::from_iter(names.iter().filter(|name| is_shown(name)).cloned());
+        // The rest of a limit that is not shown need not even be listed.
+        let rest = names.last().map(|last| {
+            let after_limit = after_limit_of(last).filter(|_| !is_shown(last));
+            after_limit.unwrap_or_else(|| format!("{last}\0"))
+        });
+        for (name, history) in shown.iter().zip(read_histories(link, &shown)?) {
+            let parsed = CounterName::parse(self.policy, name).expect("it is shown");
             self.has_ledger |= !history.is_empty();
             let (used, limit) = (self.in_period(&parsed, &history), parsed.limit_name);
             let is_its = |tally: &Tally| tally.limit == limit && tally.unit == parsed.unit;
             let place = match tallies.iter().position(is_its) {
                 Some(place) => place,
-                None if used == 0 => continue,
                 None => {
                     tallies.push(Tally::new(limit, parsed.unit));
                     tallies.len() - 1
@@ -142,7 +150,7 @@ impl Draft<'_> {
                 tally.add(used, values_of(link, &parsed, long_names)?);
             }
         }
-        Ok(names.last().map(|last| format!("{last}\0")))
+        Ok(rest)
     }
 
     fn has_read_enough(&self, tally: &Tally) -> bool {

@@ -28,6 +28,7 @@ impl Messages for Feed {
             if self.collect(policy, link)? {
                 continue;
             }
+            std::thread::sleep(self.time_until_durable());
             let Some(batch) = self.next_batch(policy, link)? else {
                 courier.failures = 0;
                 break;

@@ -122,6 +122,18 @@ fn a_late_cost_for_an_hour_that_was_sent_comes_with_the_next_round() {
 }
 
 #[test]
+fn a_long_list_of_growing_hours_is_trimmed_in_parts() {
+    let mut case = Case::new();
+    case.lua("for i = 1, 3000 do redis.call('ZADD', 'tg1:test:histories:{3560}:growing', 4e12 + i, i) end");
+    for left in [1000, 2] {
+        case.timeline.call("a", 1);
+        let listed = "ZCARD tg1:test:histories:{3560}:growing";
+        assert_eq!(case.timeline.redis.ask::<u64>(listed), left);
+        case.timeline.pass(HOUR);
+    }
+}
+
+#[test]
 fn what_proxies_of_0_3_write_is_sent_though_they_list_nothing() {
     let mut case = Case::new();
     case.billed();
@@ -147,6 +159,8 @@ fn a_purge_sends_the_last_use_first_and_a_tenant_that_comes_back_gets_new_ids() 
     assert_eq!(case.billed(), 5);
     case.make_key();
     case.timeline.call("a", 2);
+    // As after a weekend on which no `serve` ran.
+    case.timeline.pass(3 * DAY);
     case.run("tenants delete acme --purge");
     let names = case.timeline.redis.names();
     let is_left = |name: &String| name.contains("{acme}:") || name.ends_with(":growing");

@@ -271,3 +271,45 @@ fn a_balance_keeps_its_last_400_days_of_use_with_one_checkpoint_each() {
     let (february, _) = figures(&timeline, "2099-02");
     assert_eq!(february, json!([null, 0, null, 0, 987]));
 }
+
+#[test]
+fn a_new_billing_day_moves_no_period_that_has_begun_and_leaves_no_gap() {
+    let mut policy = policy_of(json!([credit()]));
+    policy["directory"] = json!({"redis": {"cache": "100ms"}});
+    let mut timeline = Timeline::start(&policy, "2099-01-10");
+    let sheet = "tenant,id,secret\nacme,app,a";
+    timeline.tollgate.pipe(sheet, "keys import -").ok();
+    pay(&timeline, "--id first 100");
+    // The first day is set before any use, so it holds for all time.
+    for (at, day) in [("01-10", 5), ("02-10", 20), ("04-10", 8)] {
+        timeline.go_to(&format!("2099-{at}T12:00Z"));
+        let line = format!("tenants put acme --billing-day {day}");
+        timeline.tollgate.run(&line).ok();
+        timeline.call("a", day);
+    }
+    timeline.go_to("2099-05-09");
+    timeline.tollgate.run("tenants delete acme").ok();
+    timeline.tollgate.run("backup saved").ok();
+    timeline.redis.run("FLUSHALL");
+    timeline.tollgate.run("restore saved").ok();
+    for (from, to, used) in [
+        ("01-05", "02-05", 5),
+        ("02-05", "03-20", 20),
+        ("03-20", "04-08", 0),
+        ("04-08", "05-08", 8),
+        ("05-08", "06-08", 0),
+    ] {
+        let line = format!("statement --tenant acme --month 2099-{}", &from[..2]);
+        let statement = timeline.tollgate.json(&line);
+        let [from, to] = [from, to].map(|day| format!("2099-{day}T00:00:00Z"));
+        let found = [
+            &statement["from"],
+            &statement["to"],
+            &statement["balances"][0]["used"],
+        ];
+        assert_eq!(json!(found), json!([from, to, used]));
+    }
+    timeline.tollgate.run("tenants delete acme --purge").ok();
+    let names = timeline.redis.names();
+    assert!(!names.iter().any(|name| name.contains("billing-days")));
+}

@@ -55,9 +55,9 @@ function commands.SADD(name, member) members(name)[member] = 0 end
 
 function commands.ZREM(name, member) members(name)[member] = nil end
 
-function commands.ZCOUNT(name, above)
-  local count = 0
-  for _, score in pairs(live(name) or {}) do count = count + (score > tonumber(above:sub(2)) and 1 or 0) end
+function commands.ZCOUNT(name, above, most)
+  local count, low, high = 0, above == '-inf' and -1 or tonumber(above:sub(2)), tonumber(most) or math.huge
+  for _, score in pairs(live(name) or {}) do count = count + (score > low and score <= high and 1 or 0) end
   return count
 end
 

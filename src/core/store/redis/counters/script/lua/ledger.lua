@@ -6,7 +6,6 @@
 
 local plan, now, failures = ...
 local HOUR, read, try, argument = 36e5, struct.unpack, redis.pcall, ARGV[2]
-local GROWTH_LISTED_FOR = 2 * HOUR
 
 local mark_kept_for, index, position = read('<I6H', argument, 13)
 if mark_kept_for > 0 then try('PEXPIREAT', KEYS[1], string.format('%d', now + mark_kept_for)) end
@@ -23,7 +22,9 @@ while position < #argument do
     if hour ~= last_hour then last_hour, hour_ends = hour, (hour + 1) * HOUR end
     if total == amount or hour_ends <= now then
       growing = growing or KEYS[index] .. ':growing'
-      local listed = try('ZADD', growing, string.format('%d', math.max(hour_ends, now)), hour .. ' ' .. name)
+      -- Scores that differ let the list be trimmed in parts.
+      local score = string.format('%d', math.max(hour_ends, now) + now % 6e4)
+      local listed = try('ZADD', growing, score, hour .. ' ' .. name)
       if type(listed) == 'table' then plan.trouble = listed.err end
     end
     if total == amount then
@@ -41,5 +42,5 @@ while position < #argument do
     end
   end
 end
-if growing then try('ZREMRANGEBYSCORE', growing, '-inf', string.format('%d', now - GROWTH_LISTED_FOR)) end
+if growing then loadfile('trim_growing.lua')(growing, now) end
 return unrecorded
