@@ -32,6 +32,7 @@ mod sheets;
 mod tenant_pages;
 mod terms;
 mod waiting;
+mod waits;
 mod webhooks;
 mod wording;
 

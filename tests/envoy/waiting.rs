@@ -153,6 +153,13 @@ fn the_route_s_timeout_leaves_a_wait_out_and_the_timeouts_of_the_stream_do_not()
     gate.upstream.release();
     assert_eq!([holder, route].map(answer), [(200, false), (200, true)]);
     assert_eq!(gate.upstream.hits(), 2);
+    drop(gate);
+
+    let gate = Gate::edited(Store::Local, &limits(json!([one_slot()])), |config| {
+        manager(config)["request_timeout"] = "1s".into();
+    });
+    let _holder = occupy(&gate, &gate.upstream, "k");
+    assert_eq!(gate.send(&get("/")).status, 504);
 }
 
 #[test]

@@ -342,35 +342,3 @@ fn when_the_store_fails_every_waiter_hears_of_it_long_before_its_time_is_up() {
         }
     }
 }
-
-#[test]
-fn beyond_its_share_a_sender_gets_the_limit_s_refusal_and_others_still_wait() {
-    let flood = (0..25_000).map(|number| at(10 + number / 100));
-    let calls = [Call {
-        takes: 3000,
-        ..at(0)
-    }]
-    .into_iter()
-    .chain(flood);
-    let other = Call {
-        key: 1,
-        host: 1,
-        leaves_after: Some(500),
-        ..at(500)
-    };
-    let world = run(
-        world(&stores()[0], json!([slots(1, "2s")]), 1, near()),
-        calls.chain([other]),
-    );
-    let [_, flood @ .., (_, other)] = &world.calls[..] else {
-        panic!()
-    };
-    assert!(
-        flood
-            .iter()
-            .all(|(_, seen)| seen.refusal() == Some(Code::RateLimited))
-    );
-    let has_waited = flood.iter().filter(|(_, seen)| seen.answers[0].0 >= 2000);
-    assert!((15_000..24_000).contains(&has_waited.count()));
-    assert_eq!(other.answers, []);
-}

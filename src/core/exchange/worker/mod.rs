@@ -85,6 +85,8 @@ struct Tracked {
     /// The wait that it asked for, and when that ends.
     timer: Option<(Millis, Uptime)>,
     waiter: Option<Box<Waiter>>,
+    /// Under a policy with `wait`, about what Envoy holds of its request while that is paused.
+    paused_bytes: usize,
 }
 
 impl Worker {
@@ -312,6 +314,7 @@ impl Worker {
             gathered: 0,
             timer: None,
             waiter: None,
+            paused_bytes: 0,
         })
     }
 
@@ -327,6 +330,13 @@ impl Worker {
         loop {
             match event {
                 Event::Response { .. } | Event::Upload { .. } => tracked.deadline = None,
+                Event::Request {
+                    ref headers,
+                    has_body,
+                    ..
+                } if self.waiting.is_some() => {
+                    tracked.paused_bytes = waiting::paused_bytes(headers, has_body)
+                }
                 Event::Answer(ref answer) => {
                     self.places.release(tracked.place.take());
                     // Asking Envoy for the address is costly, and only the record shows that it is needed.

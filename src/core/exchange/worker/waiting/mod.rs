@@ -17,6 +17,7 @@ use self::queue::Arrival;
 pub(super) use self::queues::Waiting;
 use super::{Environment, Tracked, Worker};
 use crate::charge::{Action, Charge};
+use crate::classify::Headers;
 use crate::exchange::event::Event;
 use crate::exchange::senders::Claim;
 use crate::policy::Limit;
@@ -24,6 +25,10 @@ use crate::store::{
     Answer, Asker, Charges, Decision, Load, Question, Standing, StreamId, Topic, Uptime, Verdict,
 };
 
+/// Envoy reads a paused request's body until its buffer is full, which by default takes this much.
+const BUFFERED_BODY: u64 = 1 << 20;
+/// What a body counts as if no header gives its length.
+const UNKNOWN_BODY: u64 = 16 << 10;
 /// Asks a question whose answer no one needs. Envoy gives no stream this number.
 const NOBODY: StreamId = 0;
 
@@ -95,11 +100,11 @@ impl Worker {
             tracked.waiter = Some(waiter);
             return self.ask(id, tracked, topic, environment);
         };
-        let exchange = &mut tracked.exchange;
+        let exchange = &tracked.exchange;
         self.memory.release(tracked.memory.take());
         tracked.memory = (self.memory).claim(exchange.sender, exchange.bytes_needed().unwrap_or(0));
-        if is_in_vain || tracked.memory.is_none() || !waiting.claim_memory(&mut waiter, exchange) {
-            exchange.end_wait(None);
+        if is_in_vain || tracked.memory.is_none() || !waiting.claim_memory(&mut waiter, tracked) {
+            tracked.exchange.end_wait(None);
             return Some(Answer::Verdict(waiting.refusal(key, charge, true, now)));
         }
         waiting.join(&mut waiter, key, charge, now);
@@ -169,9 +174,7 @@ impl Worker {
         let waits = match verdict.decision {
             Decision::Admitted => asked == Asked::OtherLimits,
             Decision::Refused if is_shed => false,
-            Decision::Refused => {
-                is_lowered || waiting.hold(&mut waiter, &tracked.exchange, verdict, now)
-            }
+            Decision::Refused => is_lowered || waiting.hold(&mut waiter, tracked, verdict, now),
             Decision::Undecided => false,
         };
         if waits {
@@ -241,6 +244,18 @@ impl Worker {
             }
         }
     }
+}
+
+/// About what Envoy holds of a request with these headers while that is paused.
+pub(super) fn paused_bytes(headers: &Headers, has_body: bool) -> usize {
+    let length = || {
+        str::from_utf8(headers.first("content-length")?)
+            .ok()?
+            .parse()
+            .ok()
+    };
+    let body: u64 = length().unwrap_or(if has_body { UNKNOWN_BODY } else { 0 });
+    headers.size() + body.min(BUFFERED_BODY) as usize
 }
 
 fn charge_of<'a>(charges: &'a [Charge], limit: &Limit) -> Option<&'a Charge> {

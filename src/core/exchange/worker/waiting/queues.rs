@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 use super::queue::{Arrival, HandOns, Queue, put_behind};
 use super::{Waiter, charge_of};
 use crate::charge::{Charge, Debt};
-use crate::exchange::machine::Exchange;
 use crate::exchange::senders::{MAX_BYTES, Shares};
+use crate::exchange::worker::Tracked;
 use crate::limit::Rate;
 use crate::store::{Answer, Charges, Decision, Standing, StreamId, Uptime, Verdict};
 
@@ -193,9 +193,11 @@ impl Waiting {
     }
 
     /// False if its sender has too much waiting already.
-    pub(super) fn claim_memory(&mut self, waiter: &mut Waiter, exchange: &Exchange) -> bool {
+    pub(super) fn claim_memory(&mut self, waiter: &mut Waiter, tracked: &Tracked) -> bool {
+        let exchange = &tracked.exchange;
         if waiter.memory.is_none() {
-            let bytes = exchange.bytes_needed().unwrap_or(0) + exchange.bytes_kept();
+            let bytes = exchange.bytes_needed().unwrap_or(0)
+                + exchange.bytes_kept().max(tracked.paused_bytes);
             waiter.memory = self.memory.claim(exchange.sender, bytes);
         }
         waiter.memory.is_some()
@@ -205,7 +207,7 @@ impl Waiting {
     pub(super) fn hold(
         &mut self,
         waiter: &mut Waiter,
-        exchange: &Exchange,
+        tracked: &Tracked,
         verdict: &mut Verdict,
         now: Uptime,
     ) -> bool {
@@ -226,7 +228,7 @@ impl Waiting {
                 longest = Some((charge, standing.clone()));
             }
         }
-        let Some((charge, standing)) = longest.filter(|_| self.claim_memory(waiter, exchange))
+        let Some((charge, standing)) = longest.filter(|_| self.claim_memory(waiter, tracked))
         else {
             return false;
         };

@@ -278,3 +278,21 @@ fn a_shadow_limit_holds_no_one() {
     filter.send("a", &[10, 10]);
     assert_eq!(filter.answers_by(0), [(0, None); 2]);
 }
+
+#[test]
+fn beyond_its_share_of_memory_a_sender_gets_the_limit_s_refusal_and_others_still_wait() {
+    let mut filter = Filter::new(json!([slots(1, "2s")]));
+    filter.send("a", &[1]);
+    for round in 0..2 {
+        filter.answers.clear();
+        for key in ["Bearer flood"; 50].into_iter().chain(["Bearer other"]) {
+            filter.send_with(&[("authorization", key), ("content-length", "5000000")]);
+        }
+        let start = 2000 * round;
+        let answers = filter.answers_by(start + 2000);
+        // Each counts as Envoy's buffer of 1 MiB, and one sender gets half of 64.
+        assert_eq!(answers[..32], [(start + 2000, REFUSED); 32]);
+        assert_eq!(answers[33..50], [(start, REFUSED); 17]);
+        assert_eq!(answers[50], (start + 2000, REFUSED));
+    }
+}
