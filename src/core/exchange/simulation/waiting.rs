@@ -342,3 +342,53 @@ fn when_the_store_fails_every_waiter_hears_of_it_long_before_its_time_is_up() {
         }
     }
 }
+
+#[test]
+fn a_limit_that_is_full_only_for_a_while_ends_no_wait_for_another() {
+    let own = json!({"per": ["key"], "limit": 1, "window": "5s", "wait": "5s"});
+    let shared = json!({"algorithm": "concurrency", "limit": 1});
+    let other = Call {
+        key: 1,
+        takes: 3000,
+        ..at(500)
+    };
+    let world = run(
+        world(&stores()[1], json!([own, shared]), 1, near()),
+        [at(0), at(100), other],
+    );
+    assert_eq!(admissions(&world).count(), 3);
+}
+
+#[test]
+fn a_short_wait_in_an_old_queue_still_finds_a_slot_that_another_proxy_has_freed() {
+    for takes in (500..600).step_by(20) {
+        let holder = Call {
+            worker: 1,
+            takes,
+            ..at(0)
+        };
+        let calls = [holder].into_iter().chain(steady(0, 10..takes, 100, 1));
+        let world = run(
+            world(&stores()[0], json!([slots(1, "30ms")]), 2, near()),
+            calls,
+        );
+        assert!(world.calls.last().unwrap().1.admitted_at().is_some());
+    }
+}
+
+#[test]
+fn many_queues_for_one_window_s_end_take_turns_and_all_get_through() {
+    let limit = json!({"per": ["key"], "limit": 1, "window": "1s", "wait": "1s"});
+    let network = Network {
+        round_trip: 100,
+        ..near()
+    };
+    let calls = (0..1400).map(|number| Call {
+        key: number % 700,
+        ..at(u64::from(number / 700) * 10)
+    });
+    let world = run(world(&stores()[1], json!([limit]), 1, network), calls);
+    assert_eq!(admissions(&world).count(), 1400);
+    let in_first_trip = admissions(&world).filter(|(_, time)| (1000..1150).contains(time));
+    assert!((1..=512).contains(&in_first_trip.count()));
+}

@@ -38,6 +38,8 @@ pub(super) struct Waiter {
     charges: Charges,
     asked: Asked,
     asked_at: Uptime,
+    /// It is among the tries that the worker counts.
+    is_in_turn: bool,
     /// Its queue, and its charge on that queue's counter.
     place: Option<(u64, Charge)>,
     memory: Option<Claim>,
@@ -54,10 +56,22 @@ enum Asked {
     OtherLimits,
 }
 
+impl Waiter {
+    /// Whether the counter of its queue refuses it, and may yet have room in time.
+    fn is_still_held(&self, verdict: &Verdict) -> bool {
+        let own = self
+            .place
+            .as_ref()
+            .and_then(|(_, charge)| verdict.standing(&charge.limit));
+        let waited = self.asked_at.since(self.arrival.0);
+        own.is_some_and(|standing| standing.refuses() && standing.is_worth_waiting(waited, 0))
+    }
+}
+
 impl Worker {
     /// When [`Self::next_step`] will next have a waiting request to attend to.
     pub fn next_alarm(&self) -> Option<Uptime> {
-        Some(self.waiting.as_ref()?.alarms.first()?.0)
+        Some(self.waiting.as_ref()?.next_alarm()?.0)
     }
 
     /// Says that no other worker shares its store, so that requests wait no longer than they must.
@@ -92,6 +106,7 @@ impl Worker {
             charges: charges.clone(),
             asked: Asked::Admission,
             asked_at: now,
+            is_in_turn: false,
             place: None,
             memory: None,
             has_waited: false,
@@ -105,7 +120,9 @@ impl Worker {
         tracked.memory = (self.memory).claim(exchange.sender, exchange.bytes_needed().unwrap_or(0));
         if is_in_vain || tracked.memory.is_none() || !waiting.claim_memory(&mut waiter, tracked) {
             tracked.exchange.end_wait(None);
-            return Some(Answer::Verdict(waiting.refusal(key, charge, true, now)));
+            let refusal = waiting.refusal(key, charge, true, now);
+            self.tell_of_refusal(&charges, &refusal, now);
+            return Some(Answer::Verdict(refusal));
         }
         waiting.join(&mut waiter, key, charge, now);
         let is_other = |it: &&Charge| it.can_refuse() && it.limit.position != charge.limit.position;
@@ -149,6 +166,7 @@ impl Worker {
         };
         let now = environment.now();
         let asked = mem::replace(&mut waiter.asked, Asked::Nothing);
+        waiting.tries -= usize::from(mem::take(&mut waiter.is_in_turn));
         if tracked.exchange.admission().is_none() {
             // Its client has left, and only an admission has anything to hand back.
             if asked != Asked::Admission {
@@ -164,6 +182,11 @@ impl Worker {
             }
             Some((key, _)) => waiting.set_alarm(*key, Some(now)),
             None => {}
+        }
+        // Until its own counter has room, it does not matter that another is full for a moment.
+        if verdict.decision == Decision::Refused && !is_shed && waiter.is_still_held(verdict) {
+            tracked.waiter = Some(waiter);
+            return true;
         }
         let is_lowered =
             !is_shed && (tracked.exchange.lower_maximum(&waiter.charges, verdict)).is_some();
@@ -232,7 +255,14 @@ impl Worker {
                     .standing(&charge.limit)
                     .is_some_and(Standing::refuses)
             };
-            if charge.may_wait() && !charge.limit.notify.is_empty() && has_refused() {
+            if charge.may_wait()
+                && !charge.limit.notify.is_empty()
+                && has_refused()
+                && self
+                    .waiting
+                    .as_mut()
+                    .is_some_and(|it| it.is_news(charge, now))
+            {
                 let topic = Topic::Admission([charge.with(Action::Check, charge.cost)].into());
                 let asker = Asker {
                     stream: NOBODY,

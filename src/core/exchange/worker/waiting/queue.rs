@@ -141,9 +141,17 @@ impl Queue {
         }
     }
 
-    /// `charge` is the first waiter's, who may wait until `deadline`. The more `queues` a worker has, the less
-    /// often each tries its luck.
-    pub fn plan(&self, charge: &Charge, deadline: Uptime, now: Uptime, queues: usize) -> Plan {
+    /// `charge` is the first waiter's, who has waited `since`. The queue's alarm `was_due` at or before `now`.
+    /// The more `queues` a worker has, the less often each tries its luck.
+    pub fn plan(
+        &self,
+        charge: &Charge,
+        since: Uptime,
+        (was_due, now): (Uptime, Uptime),
+        queues: usize,
+    ) -> Plan {
+        let wait = charge.limit.wait.unwrap_or(0);
+        let deadline = since + wait;
         let standing = Standing::new(charge, &self.known, false);
         let fits_at = standing.delay().map(|delay| self.asked_at + delay);
         let is_promising = self.freed > 0 || fits_at.is_some_and(|then| then <= now);
@@ -151,10 +159,15 @@ impl Queue {
             && standing
                 .least_delay(0)
                 .is_none_or(|delay| self.asked_at + delay > deadline);
-        if now > deadline + GRACE || !is_promising && (now >= deadline || is_in_vain) {
+        // Another worker may have made room since then.
+        let deserves_last_try = self.luck.is_some()
+            && !charge.limit.is_foreseeable()
+            && now.since(self.answered_at) > (wait / 4).min(BACK_OFF.1);
+        let is_out_of_time = now >= deadline && !deserves_last_try;
+        if was_due > deadline + GRACE || !is_promising && (is_out_of_time || is_in_vain) {
             return Plan::GiveUp;
         }
-        let next_try = self.answered_at + self.sleep(&standing, queues);
+        let next_try = self.answered_at + self.sleep(&standing, wait, queues);
         let due = match fits_at {
             _ if self.freed > 0 || standing.fit == Fit::Now => now,
             Some(then) if then <= deadline => next_try.min(then + self.jitter(&standing)),
@@ -183,7 +196,7 @@ impl Queue {
     }
 
     /// How long to leave the store alone when nothing says that there is room.
-    fn sleep(&self, standing: &Standing, queues: usize) -> Millis {
+    fn sleep(&self, standing: &Standing, wait: Millis, queues: usize) -> Millis {
         let Some(luck) = self.luck else {
             return LONGEST_SLEEP;
         };
@@ -192,7 +205,7 @@ impl Queue {
             return LONGEST_SLEEP.max(least);
         }
         let age = self.answered_at.since(self.opened_at);
-        let sleep = age.clamp(BACK_OFF.0, BACK_OFF.1).max(least);
+        let sleep = age.clamp(BACK_OFF.0, BACK_OFF.1).max(least).min(wait / 2);
         sleep - luck % (sleep / 2 + 1)
     }
 

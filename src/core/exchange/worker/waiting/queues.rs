@@ -11,13 +11,16 @@ use super::{Waiter, charge_of};
 use crate::charge::{Charge, Debt};
 use crate::exchange::senders::{MAX_BYTES, Shares};
 use crate::exchange::worker::Tracked;
-use crate::limit::Rate;
+use crate::limit::{Rate, SECOND};
 use crate::store::{Answer, Charges, Decision, Standing, StreamId, Uptime, Verdict};
 
 /// Waiting requests hold their memory for long, so they may not take what all the others need.
 const MAX_WAITING_BYTES: usize = MAX_BYTES / 2;
-/// Counters share this many counts of their hand-ons.
-const HAND_ON_COUNTS: usize = 1024;
+/// With this many tries at the store, no further queue has its turn. Otherwise all that wait for one window's
+/// end would ask together, and hold up callers who have never waited.
+const MAX_TRIES: usize = 512;
+/// Counters share this many places for what must be remembered of them beyond a queue's life.
+const PLACES: usize = 1024;
 
 /// All of one worker's queues.
 pub struct Waiting {
@@ -29,8 +32,12 @@ pub struct Waiting {
     /// Verdicts that the store did not have to be waited for.
     pub(super) answers: VecDeque<(StreamId, Answer)>,
     pub(super) memory: Shares,
+    /// The waiters that have asked in a turn, and have no verdict yet.
+    pub(super) tries: usize,
     /// They outlast the queues, which may be empty for a moment after each hand-on.
     hand_ons: Vec<HandOns>,
+    /// The counters whose refusals the store has lately been told of, and when.
+    told: Vec<(u64, Uptime)>,
     /// `None` if no other worker shares the store, so that there is no one to be fair to.
     pub(super) random: Option<fastrand::Rng>,
 }
@@ -43,13 +50,31 @@ impl Waiting {
             alarms: BTreeSet::new(),
             answers: VecDeque::new(),
             memory: Shares::new(MAX_WAITING_BYTES),
-            hand_ons: vec![HandOns::default(); HAND_ON_COUNTS],
+            tries: 0,
+            hand_ons: vec![HandOns::default(); PLACES],
+            told: vec![Default::default(); PLACES],
             random: Some(fastrand::Rng::with_seed(!seed)),
         }
     }
 
     pub fn has_work(&self, now: Uptime) -> bool {
-        !self.answers.is_empty() || self.alarms.first().is_some_and(|(due, _)| *due <= now)
+        !self.answers.is_empty() || self.next_alarm().is_some_and(|(due, _)| due <= now)
+    }
+
+    /// The alarm to attend to next, unless verdicts must come first.
+    pub(super) fn next_alarm(&self) -> Option<(Uptime, StreamId)> {
+        self.alarms
+            .first()
+            .copied()
+            .filter(|_| self.tries < MAX_TRIES)
+    }
+
+    /// Whether to tell the store of a refusal on this charge's counter, which it needs to hear once a second.
+    pub(super) fn is_news(&mut self, charge: &Charge, now: Uptime) -> bool {
+        let key = self.key(&charge.counter, charge.rate);
+        let place = self.told.get_mut(key as usize % PLACES);
+        let stale = place.filter(|(told, at)| *told != key || now >= *at + SECOND);
+        stale.map(|place| *place = (key, now)).is_some()
     }
 
     /// Hands on what a debt gives back.
@@ -58,7 +83,7 @@ impl Waiting {
         if amount > 0 && debt.limit.wait.is_some() {
             let key = self.key(&debt.counter, debt.rate);
             if let Some(queue) = self.queues.get_mut(&key) {
-                let hand_ons = self.hand_ons.get_mut(key as usize % HAND_ON_COUNTS);
+                let hand_ons = self.hand_ons.get_mut(key as usize % PLACES);
                 let has_rivals = self.random.is_some();
                 let rests = has_rivals && hand_ons.is_some_and(|count| count.calls_for_rest(now));
                 queue.free(amount, rests, now);
@@ -154,15 +179,18 @@ impl Waiting {
     }
 
     /// The queue of another of a waiter's counters in which someone has waited longer, with its charge there.
+    /// One with a shorter `wait` than its `own` does not count, since only a refusal may cut its time short.
     pub(super) fn with_earlier<'a>(
         &self,
         charges: &'a [Charge],
-        (own_key, arrival): (u64, Arrival),
+        own: &Charge,
+        arrival: Arrival,
     ) -> Option<(u64, &'a Charge)> {
         charges.iter().find_map(|charge| {
             let (key, queue) = self.queue_of(charge)?;
-            let is_earlier = key != own_key && *queue.waiters.first()? < arrival;
-            is_earlier.then_some((key, charge))
+            let is_earlier = *queue.waiters.first()? < arrival;
+            let is_other = charge.limit.position != own.limit.position;
+            (is_earlier && is_other && charge.limit.wait >= own.limit.wait).then_some((key, charge))
         })
     }
 

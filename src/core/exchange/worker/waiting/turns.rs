@@ -14,6 +14,7 @@ const BREATH: Millis = 5;
 
 /// One visit to a queue.
 struct Visit {
+    was_due: Uptime,
     /// `Some` once a waiter has asked.
     turn: Option<Turn>,
     asked: usize,
@@ -32,25 +33,30 @@ impl Worker {
             if let Some(answer) = waiting.answers.pop_front() {
                 break answer;
             }
-            let alarm = waiting.alarms.first().copied();
+            let alarm = waiting.next_alarm();
             let Some(alarm) = alarm.filter(|(due, _)| *due <= environment.now()) else {
                 break self.store.next_answer()?;
             };
             waiting.alarms.remove(&alarm);
-            self.attend(alarm.1, environment);
+            self.attend(alarm, environment);
         };
         environment.observer().turns_to(stream);
         Some((stream, answer))
     }
 
     /// Asks for as many as should fit of the queue that begins with `first`, or else sets its next alarm.
-    fn attend(&mut self, first: StreamId, environment: &mut dyn Environment) -> Option<()> {
+    fn attend(
+        &mut self,
+        (was_due, first): (Uptime, StreamId),
+        environment: &mut dyn Environment,
+    ) -> Option<()> {
         let waiter = self.exchanges.get(&first)?.waiter.as_ref()?;
         let (key, _) = *waiter
             .place
             .as_ref()
             .filter(|_| waiter.asked == Asked::Nothing)?;
         let mut visit = Visit {
+            was_due,
             turn: None,
             asked: 0,
             next_alarm: Some(environment.now() + BREATH),
@@ -87,12 +93,7 @@ impl Worker {
         let (charges, queue) = (waiter.charges.clone(), waiting.queues.get(&key)?);
         let plan = match visit.turn {
             Some(_) => Plan::Ask,
-            None => queue.plan(
-                &charge,
-                since + charge.limit.wait?,
-                now,
-                waiting.queues.len(),
-            ),
+            None => queue.plan(&charge, since, (visit.was_due, now), waiting.queues.len()),
         };
         match plan {
             Plan::Ask => {}
@@ -109,7 +110,7 @@ impl Worker {
                 return Some(());
             }
         }
-        if let Some((other_key, other)) = waiting.with_earlier(&charges, (key, waiter.arrival)) {
+        if let Some((other_key, other)) = waiting.with_earlier(&charges, &charge, waiter.arrival) {
             waiting.join(waiter, other_key, other, now);
             return Some(());
         }
@@ -124,7 +125,8 @@ impl Worker {
             None => visit.turn = Some(waiting.queues.get_mut(&key)?.begin_turn(&charge, now)),
         }
         let charges = tracked.exchange.try_again()?;
-        (waiter.asked, waiter.asked_at) = (Asked::Admission, now);
+        (waiter.asked, waiter.asked_at, waiter.is_in_turn) = (Asked::Admission, now, true);
+        waiting.tries += 1;
         (visit.asked, visit.next_alarm) = (visit.asked + 1, None);
         // The store gets its whole timeout for each try.
         tracked.deadline = None;
