@@ -2,7 +2,9 @@
 
 mod access;
 mod api;
+mod brand;
 mod connections;
+mod guards;
 mod indexer;
 mod pages;
 mod problem;
@@ -25,10 +27,10 @@ use tokio::sync::{oneshot, watch};
 use tollgate_operations::feed::Feed;
 use tollgate_operations::redis_link::RedisOptions;
 
-pub use access::PortalSettings;
 use access::{Portal, Site, Tokens};
+pub use brand::{Brand, Color};
+pub use guards::PortalSettings;
 use pages::Surroundings;
-pub use pages::look::{Brand, Color};
 use scanner::Scanner;
 pub use source::CurrentPolicy;
 use source::Source;
@@ -80,7 +82,7 @@ pub fn run(settings: Settings) -> Result<()> {
         scanner: Scanner::start(source.clone()),
         webhook: webhooks.0.as_ref().map(Webhook::trouble),
     });
-    let routes = access::admin_routes(site, tokens, settings.user_header, console);
+    let routes = guards::admin_routes(site, tokens, settings.user_header, console);
     let portal = settings.portal.zip(portal).and_then(|(settings, portal)| {
         let address = settings.listen?;
         let site = Site {
@@ -89,7 +91,7 @@ pub fn run(settings: Settings) -> Result<()> {
             portal: None,
             most_keys: settings.most_keys,
         };
-        Some((address, access::portal_routes(site, portal)))
+        Some((address, guards::portal_routes(site, portal)))
     });
     new_runtime()?.block_on(serve((settings.listen, routes), portal, source, webhooks))
 }

@@ -25,8 +25,8 @@ const PURPOSE: &str = "link";
 #[derive(Clone)]
 pub struct Portal {
     /// It ends with a slash.
-    pub(super) url: Url,
-    pub(super) signer: Signer,
+    pub(crate) url: Url,
+    pub(crate) signer: Signer,
 }
 
 /// A link that has just been made.
@@ -110,11 +110,11 @@ impl Portal {
     }
 
     /// What a link says, unless it is forged. It may be too old.
-    pub(super) fn invitation(&self, signed: &str) -> Option<Invitation> {
+    pub(crate) fn invitation(&self, signed: &str) -> Option<Invitation> {
         self.signer.verify(PURPOSE, signed)
     }
 
-    pub(super) fn is_secure(&self) -> bool {
+    pub(crate) fn is_secure(&self) -> bool {
         self.url.scheme() != "http"
     }
 }

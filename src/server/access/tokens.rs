@@ -77,14 +77,14 @@ impl Tokens {
     }
 
     /// The role that a client's token gives.
-    pub(super) fn role_of(&self, sent: &[u8], client: IpAddr) -> Result<Role, Refusal> {
+    pub(crate) fn role_of(&self, sent: &[u8], client: IpAddr) -> Result<Role, Refusal> {
         let sent = digest(sent);
         let token = self.known.iter().find(|it| it.digest.ct_eq(&sent).into());
         self.judge(token, client).map(|token| token.role)
     }
 
     /// The session that one of the tokens has signed. Anyone can sign one with a guess, so a wrong one counts as that.
-    pub(super) fn session_by(
+    pub(crate) fn session_by(
         &self,
         read: impl Fn(&Signer) -> Option<Session>,
         client: IpAddr,
@@ -115,7 +115,7 @@ impl Tokens {
     }
 
     /// Each role that has a token, with what signs its sessions.
-    pub(super) fn signers(&self) -> impl Iterator<Item = (Role, &Signer)> {
+    pub(crate) fn signers(&self) -> impl Iterator<Item = (Role, &Signer)> {
         self.known.iter().map(|token| (token.role, &token.signer))
     }
 }

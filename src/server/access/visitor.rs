@@ -14,8 +14,8 @@ use tollgate_operations::rights::{Action, Actor, Role, Via};
 
 use super::session::Session;
 use super::signing::Signer;
-use super::{Portal, Site, forms};
-use crate::pages::look::Brand;
+use super::{Portal, Site, stamp};
+use crate::brand::Brand;
 use crate::problem::Problem;
 
 /// A guard has made it, so a handler that asks for one cannot run without.
@@ -31,7 +31,7 @@ struct Visit {
 }
 
 impl Visitor {
-    pub(super) fn new(site: Arc<Site>, actor: Actor, session: Option<(Session, Signer)>) -> Self {
+    pub(crate) fn new(site: Arc<Site>, actor: Actor, session: Option<(Session, Signer)>) -> Self {
         Self(Arc::new(Visit {
             site,
             actor,
@@ -80,7 +80,7 @@ impl Visitor {
     pub fn form_fields(&self) -> Markup {
         html! {
             @if let Some((session, signer)) = self.session() {
-                input type="hidden" name=(forms::FIELD) value=(forms::new_stamp(session, signer));
+                input type="hidden" name=(stamp::FIELD) value=(stamp::new(session, signer));
             }
         }
     }
@@ -124,15 +124,15 @@ impl Visitor {
         result
     }
 
-    pub(super) fn may_have_changed(&self) -> bool {
+    pub(crate) fn may_have_changed(&self) -> bool {
         self.0.may_have_changed.load(Ordering::Relaxed)
     }
 
-    pub(super) fn site(&self) -> &Site {
+    pub(crate) fn site(&self) -> &Site {
         &self.0.site
     }
 
-    pub(super) fn session(&self) -> Option<&(Session, Signer)> {
+    pub(crate) fn session(&self) -> Option<&(Session, Signer)> {
         self.0.session.as_ref()
     }
 }

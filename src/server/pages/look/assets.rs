@@ -7,7 +7,7 @@ use axum::response::IntoResponse;
 use axum::routing::{MethodRouter, get};
 use tollgate_core::classify::digest;
 
-use super::brand::Brand;
+use crate::brand::Brand;
 use crate::store::Store;
 
 /// They need no session.

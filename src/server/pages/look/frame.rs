@@ -5,11 +5,11 @@ use axum::response::{IntoResponse, Redirect, Response};
 use maud::{DOCTYPE, Markup, Render, html};
 use tollgate_operations::rights::{Action, Role};
 
-use super::brand::Brand;
 use super::form::{post_button, sign_in_form};
 use super::parts::{Tone, button, card, name, note};
 use super::words::sentence;
 use crate::access::Visitor;
+use crate::brand::Brand;
 
 /// The console's parts, by their addresses.
 const SECTIONS: [(&str, &str); 5] = [

@@ -1,7 +1,6 @@
 //! What all pages are made of. `maud` escapes all text, and nothing here writes a style or a script inline.
 
 mod assets;
-mod brand;
 mod chart;
 mod entered;
 mod form;
@@ -11,7 +10,6 @@ mod table;
 mod words;
 
 pub use assets::asset_routes;
-pub use brand::{Brand, Color};
 pub use chart::{Chart, Label, MAX_SERIES, Series, bar_chart};
 pub use entered::Entered;
 pub use form::{Field, Submit, filter, form, post_button};

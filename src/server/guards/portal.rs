@@ -19,11 +19,13 @@ use tollgate_operations::redis_link::Link;
 use tollgate_operations::rights::{Actor, Via};
 use tollgate_operations::sessions::PortalSessions;
 
-use super::links::{Invitation, id_in_store};
-use super::session::{Cookie, Session, now};
-use super::throttle::{Recent, Throttle, Wait};
-use super::{Portal, Site, Visitor, forms};
-use crate::pages::look::{Brand, bare, name};
+use super::forms;
+use crate::access::links::{Invitation, id_in_store};
+use crate::access::session::{Cookie, Session, now};
+use crate::access::throttle::{Recent, Throttle, Wait};
+use crate::access::{Portal, Site, Visitor};
+use crate::brand::Brand;
+use crate::pages::look::{bare, name};
 use crate::problem::Problem;
 use crate::store::Store;
 

@@ -10,9 +10,10 @@ use axum::response::{IntoResponse, Response};
 use tollgate_operations::fault::forbidden;
 use tollgate_operations::rights::{Action, Actor, Role, Via};
 
+use super::Operators;
 use super::answers::as_page;
-use super::tokens::Refusal;
-use super::{Operators, Visitor};
+use crate::access::Visitor;
+use crate::access::tokens::Refusal;
 use crate::problem::Problem;
 
 pub async fn guard(

@@ -16,11 +16,12 @@ use tollgate_core::limit::{HOUR, Millis};
 use tollgate_operations::rights::{Actor, Via};
 use tollgate_operations::sessions;
 
-use super::session::{Cookie, Session, now};
-use super::signing::random_id;
-use super::throttle::{Recent, Throttle, Wait};
-use super::tokens::Refusal;
-use super::{Operators, Visitor, forms};
+use super::{Operators, forms};
+use crate::access::Visitor;
+use crate::access::session::{Cookie, Session, now};
+use crate::access::signing::random_id;
+use crate::access::throttle::{Recent, Throttle, Wait};
+use crate::access::tokens::Refusal;
 use crate::connections::read_body;
 use crate::pages::look::{address, sign_in_page};
 use crate::problem::Problem;

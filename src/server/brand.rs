@@ -38,7 +38,7 @@ impl Default for Brand {
 
 impl Brand {
     /// The rules that `style.css` lacks.
-    pub(super) fn style(&self) -> String {
+    pub(crate) fn style(&self) -> String {
         let color = self.color;
         let light = color.readable_on(LIGHT_GROUND, BLACK);
         let dark = color.readable_on(DARK_GROUND, WHITE);
@@ -49,7 +49,7 @@ impl Brand {
     }
 
     /// A gate's arch on the colour.
-    pub(super) fn icon(&self) -> String {
+    pub(crate) fn icon(&self) -> String {
         let is_dark = self.color.contrast(WHITE) >= 3.0;
         let (ground, ink) = (self.color, if is_dark { WHITE } else { BLACK });
         format!(
@@ -114,7 +114,7 @@ mod tests {
 
     #[test]
     fn every_colour_can_be_read_on_every_ground_of_the_style_sheet() {
-        let sheet = include_str!("style.css");
+        let sheet = include_str!("pages/look/style.css");
         let grounds = |theme: usize| {
             ["--page: ", "--card: ", "--sunken: ", "--on-accent: "].map(|name| {
                 let value = sheet.split(name).nth(theme).unwrap();

@@ -7,7 +7,7 @@ use axum::http::{HeaderValue, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
-use super::{Site, Visitor};
+use crate::access::{Site, Visitor};
 use crate::pages::look::error_page;
 use crate::problem::Problem;
 

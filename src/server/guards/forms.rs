@@ -1,6 +1,4 @@
 //! What every form passes: it must come from this session's own pages, and it acts once.
-//!
-//! Each form carries a *stamp*, which is a random text that is signed for its session.
 
 use std::time::Duration;
 
@@ -14,24 +12,17 @@ use tollgate_core::classify::digest;
 use tollgate_operations::fault::{conflict, forbidden};
 use tollgate_operations::sessions::{FirstSending, SentForm};
 
-use super::Visitor;
 use super::answers::as_page;
-use super::session::Session;
-use super::signing::{Signer, random_id};
+use crate::access::Visitor;
+use crate::access::session::Session;
+use crate::access::stamp::{self, FIELD};
 use crate::connections::read_body;
 use crate::problem::Problem;
 use crate::store::Store;
 
-/// The name of the field that holds the stamp.
-pub const FIELD: &str = "_form";
 /// The one form that every role may send, and send again.
 pub const SIGN_OUT: &str = "/sign-out";
 const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
-
-/// A stamp for one form.
-pub fn new_stamp(session: &Session, signer: &Signer) -> String {
-    signer.sign(&purpose(session), &random_id())
-}
 
 /// Hands a request with a session to its page.
 pub async fn pass(visitor: Visitor, mut request: Request, next: Next) -> Response {
@@ -69,10 +60,7 @@ async fn send(visitor: &Visitor, request: Request, next: Next) -> Result<Respons
         return Err(forbidden("a viewer can change nothing").into());
     }
     let body = read_body(body).await?;
-    if signer
-        .verify::<String>(&purpose(session), &field(&body, FIELD))
-        .is_none()
-    {
+    if !stamp::is_valid(&field(&body, FIELD), session, signer) {
         let cause = "this form is not from your present session; load its page again";
         return Err(forbidden(cause).into());
     }
@@ -128,10 +116,6 @@ async fn claim(
             }
         }
     }
-}
-
-fn purpose(session: &Session) -> String {
-    format!("form {}", session.id)
 }
 
 fn without_stamp(form: &Bytes) -> Body {
