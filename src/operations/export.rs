@@ -85,9 +85,10 @@ impl ExportRow {
 /// Without `is_first` it scans only if one of its proxies has been running.
 pub fn index_old_histories(policy: &Policy, link: &mut Link, is_first: bool) -> Result<()> {
     let index = HistoryIndex::new(policy, link)?;
-    match policy.keeps_history() && (is_first || index.is_behind(link)?) {
-        true => index.complete(link),
-        false => Ok(()),
+    match policy.keeps_history() {
+        true if index.is_behind(link)? => index.complete(link),
+        true if is_first => index.add_unless_completed(link),
+        _ => Ok(()),
     }
 }
 

@@ -73,14 +73,7 @@ impl<'a> HistoryIndex<'a> {
         if scanned.is_some_and(|time| written_until.is_none_or(|until| until < time)) {
             return Ok(());
         }
-        let (began, mut has_any) = (link.now()?, false);
-        let pattern = format!("{}{}:{{*}}:*/h", keyspace::PREFIX, self.policy);
-        link.scan(&pattern, |link, names| {
-            has_any |= !names.is_empty();
-            let of_one_slot = names.chunk_by(|one, other| self.slot_of(one) == self.slot_of(other));
-            link.run::<()>(of_one_slot.map(|names| self.add(names)))
-                .map(drop)
-        })?;
+        let (began, has_any) = (link.now()?, self.add_all(link)?);
         // An empty Redis may be about to get a backup through release 0.3.
         if has_any {
             let mut script = Guarded::default();
@@ -92,6 +85,15 @@ impl<'a> HistoryIndex<'a> {
             )?;
         }
         Ok(())
+    }
+
+    /// Adds the histories that are there now, unless the index has been completed before. It does not vouch for the
+    /// result, since release 0.3 may be restoring a backup meanwhile: the export still scans for itself.
+    pub fn add_unless_completed(&self, link: &mut Link) -> Result<()> {
+        match link.ask(command("EXISTS", self.marker()))? {
+            true => Ok(()),
+            false => self.add_all(link).map(drop),
+        }
     }
 
     /// Whether a proxy of 0.3 may have begun a history since the index was last completed.
@@ -145,6 +147,19 @@ impl<'a> HistoryIndex<'a> {
         } else {
             0
         }
+    }
+
+    /// Scans for histories, and says whether there are any.
+    fn add_all(&self, link: &mut Link) -> Result<bool> {
+        let mut has_any = false;
+        let pattern = format!("{}{}:{{*}}:*/h", keyspace::PREFIX, self.policy);
+        link.scan(&pattern, |link, names| {
+            has_any |= !names.is_empty();
+            let of_one_slot = names.chunk_by(|one, other| self.slot_of(one) == self.slot_of(other));
+            link.run::<()>(of_one_slot.map(|names| self.add(names)))
+                .map(drop)
+        })?;
+        Ok(has_any)
     }
 
     /// What holds the time of the last scan.

@@ -179,6 +179,16 @@ fn histories_that_proxies_of_0_3_left_out_of_the_index_are_found() {
     let usage = || console.read("/usage?tenant=acme&show=requests:key");
     eventually("it is shown", || usage().contains("app 100% 7"));
 
+    // That scan does not excuse the export from its own.
+    redis.run(&format!(
+        "HSET tg1:test:{{acme}}:shared/h {} 1",
+        now() / HOUR
+    ));
+    assert_eq!(
+        admin.ok("GET /v1/export?limit=shared", NONE)["items"][0]["used"],
+        1
+    );
+
     const DOUBT: &str = "may not be here yet";
     assert!(!usage().contains(DOUBT));
     let sweep = tollgate_core::keyspace::in_hash_slot("test", "sweep", 0);
