@@ -13,7 +13,7 @@ PICTURE = ROOT / "docs" / "console.png"
 
 def take(stack: ExitStack) -> int:
     demo = Demo(stack, free_port(), free_port(), free_port())
-    page = stack.enter_context(chromium()).new_page(viewport={"width": 1200, "height": 860}, timezone_id="UTC")
+    page = stack.enter_context(chromium()).new_page(viewport={"width": 1200, "height": 800}, timezone_id="UTC")
     page.goto(f"http://{HOST}:{demo.console}/")
     page.get_by_label("Token").fill(TOKENS["admin"])
     page.get_by_role("button", name="Sign in").click()
