@@ -7,6 +7,7 @@ identity:
 
 store: {redis: {}}
 directory: {redis: {}, required: all}
+journal: 7d # each tenant's latest calls and refusals, for `tollgate calls`
 
 # The upstream need not look the key up again.
 forward: {tenant: x-tenant-id, key: x-key-id, plan: x-plan}

@@ -7,6 +7,7 @@ identity:
 
 store: {redis: {}}
 directory: {redis: {}, required: all}
+journal: 7d # each tenant's latest calls and refusals, for `tollgate calls`
 
 llm:
   models: # prices are for a million tokens

@@ -250,8 +250,8 @@ fn a_backup_has_the_journal_only_if_asked_and_a_purge_removes_it() {
 
 #[test]
 fn a_journal_needs_redis_and_check_explain_and_replay_know_of_it() {
-    let mut policy =
-        limits(json!([{"name": "units", "per": ["tenant"], "limit": 1, "history": "1d"}]));
+    let units = json!({"name": "units", "per": ["tenant"], "limit": 1, "history": "1d"});
+    let mut policy = limits(json!([units, {"per": ["address"], "limit": 1}]));
     policy["identity"] = json!({"tenant": [{"metadata": ["auth", "tenant"]}]});
     policy["journal"] = json!({"keep": "2d", "per_tenant": 50});
     let tollgate = Tollgate::with_policy(&policy);
@@ -260,7 +260,8 @@ fn a_journal_needs_redis_and_check_explain_and_replay_know_of_it() {
     assert_eq!(explained["journal"], "tg1:test:calls:{acme}");
     tollgate.write(
         "log",
-        "192.0.2.1 - - [04/Jan/2027:09:12:01 +0000] \"GET / HTTP/1.1\" 200 1\n".repeat(3),
+        "192.0.2.1 - - [04/Jan/2027:09:12:01 +0000] \"GET / HTTP/1.1\" 200 1 \"-\" \"curl/8\"\n"
+            .repeat(3),
     );
     assert_eq!(tollgate.json("replay policy.json log")["refused"], 2);
     tollgate

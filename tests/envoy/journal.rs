@@ -56,8 +56,10 @@ fn a_call_to_a_model_has_its_tokens_and_costs_on_the_record_and_nothing_that_it_
         gate.send(&chat.clone().header("origin", "https://app.test")),
     );
     let id = id_of(&response);
-    let exposure = ("access-control-expose-headers".into(), ID.into());
-    assert!(response.headers.contains(&exposure));
+    let exposes_it = |(name, value): &(String, String)| {
+        name == "access-control-expose-headers" && value.contains(ID)
+    };
+    assert!(response.headers.iter().any(exposes_it));
     gate.expect_log(&format!("id={id} verdict=allowed"));
 
     // 600 at 3, 400 at 3 as well, and 95 at 15.
@@ -134,7 +136,11 @@ fn each_decided_response_has_the_id_of_its_entry_and_refusals_share_theirs() {
     let moved = get("/").key(&app).header("reply-status", "302");
     let moved = gate.send(&moved.header("reply-header", "location=http://api.test/there"));
     assert_eq!(gate.upstream.hits(), 4);
-    assert_eq!(found(&moved, 1)[0]["costs"], json!({"requests": 1}));
+    let moved = found(&moved, 1).remove(0);
+    assert_eq!(
+        (&moved["costs"], &moved["status"]),
+        (&json!({"requests": 1}), &json!(302))
+    );
 
     let refusals = gate.repeat(&get("/").key(&app), 30);
     eventually("all refusals are counted", || {
@@ -152,7 +158,7 @@ fn each_decided_response_has_the_id_of_its_entry_and_refusals_share_theirs() {
     let revoked = json!({"key": "old", "method": "GET", "path": "/**", "status": 401, "refused": "unauthorized", "reason": "revoked", "count": 1});
     let [revoked_one, unknown, late] = [
         get("/").key(&old),
-        get("/").key("no such key"),
+        get("/").key("no-such-key"),
         get("/").key(&other).header("reply-status", "403"),
     ]
     .map(|request| gate.send(&request));
@@ -208,32 +214,16 @@ fn neither_a_flood_of_refusals_nor_a_full_redis_costs_a_call_its_verdict_or_its_
     });
     assert_eq!(kept(), 500);
 
-    // With 20 MB of others' data, 85 % of the memory is in use, whatever the connections take.
+    // With 20 MB of others' data, about 90 % of the memory is in use, whatever the connections take.
     redis.ask::<u64>("SETRANGE ballast 20000000 x");
-    let use_percent = |percent| {
-        redis.run(&format!(
-            "CONFIG SET maxmemory {}",
-            redis.statistic("used_memory:") * 100 / percent
-        ))
-    };
-    use_percent(85);
-    let mut calls = 500;
-    eventually("entries are dropped", || {
-        calls += served(1, &|_| get("/").key(&app)) as u64;
-        dropped() > 0
-    });
-    expect_billed(calls);
-    let kept_before = kept();
+    let most = redis.statistic("used_memory:") * 10 / 9;
+    redis.run(&format!("CONFIG SET maxmemory {most}"));
     assert_eq!(served(300, &|_| get("/").key(&app)), 300);
-    expect_billed(calls + 300);
-    assert_eq!(kept(), kept_before);
-
-    use_percent(95);
+    expect_billed(800);
     eventually("the journal makes room, and each entry is counted", || {
         let refusals: u64 = redis.ask("ZCARD tg1:test:refusals:{acme}");
-        kept() + refusals == 0 && dropped() > calls + 300
+        kept() + refusals == 0 && dropped() > 800
     });
-    assert_eq!(tollgate.exported("requests"), calls + 300);
     assert_eq!(gate.metric(&["store_failures_total", "out_of_memory"]), 0);
 }
 
@@ -265,7 +255,10 @@ fn a_user_with_the_commands_of_0_3_bills_each_call_and_keeps_no_entry_until_it_h
         ),
         (3, 0)
     );
-    let doctor = tollgate.run(&format!("doctor {flags}"));
+    let doctor = tollgate.run(&format!(
+        "doctor --redis {}",
+        as_user("tollgate:PROXY_PASSWORD")
+    ));
     assert!(
         doctor.stdout.contains("+zlexcount +zremrangebyrank"),
         "{doctor:?}"

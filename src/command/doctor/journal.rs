@@ -19,9 +19,9 @@ pub fn room(info: &InfoDict) -> Finding {
     if used * 100 > most * FULL_AT_PERCENT {
         return Finding::warning(
             "journal",
-            format!("{found}, and above {FULL_AT_PERCENT} % new entries are dropped"),
+            format!("{found}, and above {FULL_AT_PERCENT} % the journal gives way"),
             "Give Redis more memory, or lower the journal's per_tenant or keep.",
         );
     }
-    Finding::ok("journal", format!("{found}, so new entries are kept"))
+    Finding::ok("journal", format!("{found}, so there is room for calls"))
 }

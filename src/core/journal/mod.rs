@@ -47,5 +47,5 @@ impl Shortage {
     }
 }
 
-/// A server that uses more of its `maxmemory` than this gets no new entries. `journal.lua` has the same figure.
+/// A server that uses more of its `maxmemory` than this loses its oldest calls. `give_way.lua` has the same figure.
 pub const FULL_AT_PERCENT: u64 = 80;

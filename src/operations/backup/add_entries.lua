@@ -1,5 +1,5 @@
 -- Adds entries to the journal's list KEYS[1], unless Redis is short of memory, and says whether it has.
--- ARGV: the percentage of its memory at which Redis is short, how long the list is to last at least, and then the entries.
+-- ARGV: the percentage of its memory at which Redis is short, how long the list is to last at least, and the entries.
 -- luacheck: read globals memory_share
 
 if memory_share() > ARGV[1] / 100 then return 0 end

@@ -36,9 +36,9 @@ impl Exchange {
         }
         let is_final = draft.is_billed()
             && !self.obligations.may_cost_more()
-            && !matches!(
+            && matches!(
                 self.state,
-                State::CountingResponse(..) | State::CountingForNoOne { .. }
+                State::Streaming | State::Rewriting(_) | State::Done
             );
         let draft = self.obligations.draft.take_if(|_| is_final)?;
         Some(draft.finish(policy, self.responder.id))

@@ -418,8 +418,10 @@ impl Exchange {
         self.release_slots();
         self.obligations
             .note_service(|| stream.has_reached_upstream());
+        // An entry waits for the status, and for what the next run costs.
+        let has_entry = self.obligations.draft.is_some() && !self.obligations.debts.is_empty();
         let awaits_response =
-            matches!(state, State::Upstream) && self.obligations.follow_the_stream();
+            matches!(state, State::Upstream) && (has_entry || self.obligations.follow_the_stream());
         if awaits_response && stream.is_redirected() {
             self.receipt.add_redirect(self.id, self.slot);
             return self.stay(State::Redirected);

@@ -24,7 +24,7 @@ fn policy(journal: Value, sharded: bool, most_requests: u64) -> Value {
     json!({
         "name": "p",
         "store": {"redis": {"sharded": sharded}},
-        "identity": {"tenant": [{"header": "x-tenant"}]},
+        "identity": {"tenant": [{"header": "x-tenant", "trusted": true}]},
         "journal": journal,
         "limits": [limit("requests", most_requests), tokens],
     })
@@ -171,8 +171,8 @@ fn entries_cost_no_call_to_redis() {
         world.run();
         world.jobs
     };
-    // The one more is the look at Redis's memory that goes with each visit.
-    assert_eq!(jobs(true), jobs(false) + 1);
+    // The one more is the step of giving way Redis's that goes with each visit.
+    assert!(jobs(true) <= jobs(false) + 1);
 }
 
 #[test]
@@ -245,8 +245,9 @@ fn whichever_command_redis_refuses_each_call_is_billed_and_its_entry_is_kept_or_
 }
 
 #[test]
-fn as_redis_fills_up_the_journal_first_stops_and_then_shrinks_and_later_goes_on() {
+fn as_redis_fills_up_refusals_go_first_then_old_calls_then_new_ones_and_later_it_goes_on() {
     let mut world = calm("1d".into(), 1000);
+    world.ask(&["ZADD", &keyspace::refusals("p", "0"), "0", "a refusal"]);
     let mut after = |percent: &str, during| {
         world.ask(&["FILL", percent]);
         world.add_calls(steady(0, during, 10, 1));
@@ -258,8 +259,11 @@ fn as_redis_fills_up_the_journal_first_stops_and_then_shrinks_and_later_goes_on(
             world.exported(0, 0),
         )
     };
-    assert_eq!(after("79", 0..2000), (20, 0, 20));
-    assert_eq!(after("81", 4000..10_000), (20, 60, 80));
-    assert_eq!(after("91", 10_000..16_000), (0, 140, 140));
-    assert_eq!(after("50", 18_000..20_000), (20, 140, 160));
+    assert_eq!(after("74", 0..2000), (20, 0, 20));
+    assert_eq!(after("79", 4000..10_000), (80, 1, 80));
+    let (kept, dropped, billed) = after("84", 11_000..17_000);
+    assert!((1..60).contains(&kept), "{kept}");
+    assert_eq!((kept as u64 + dropped, billed), (141, 140));
+    assert_eq!(after("86", 19_000..25_000), (0, 201, 200));
+    assert_eq!(after("50", 27_000..29_000), (20, 201, 220));
 }

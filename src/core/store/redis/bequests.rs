@@ -75,6 +75,11 @@ impl Bequests {
         }
     }
 
+    /// The journal's entries get only the first quarter of the room, lest they crowd out another worker's debts.
+    pub fn room_for_entries(&self) -> usize {
+        (MAX_BYTES / 4).saturating_sub(self.data.get(&self.name).0.len())
+    }
+
     /// Leaves these commands to other workers, with those that this one had taken.
     pub fn leave(&mut self, settlements: Vec<(Vec<u8>, Vec<Debt>)>) {
         let mut left = mem::take(&mut self.failed);

@@ -142,7 +142,9 @@ impl Store for RedisStore {
         while let Some(callout) = self.link.open_callout() {
             self.receive(callout, Err(Cause::NoBridge.into()), now);
         }
-        self.bequests.leave(self.counters.bequeath(&self.link, now));
+        let room = self.bequests.room_for_entries();
+        self.bequests
+            .leave(self.counters.bequeath(room, &self.link, now));
     }
 
     fn next_report(&mut self) -> Option<Report> {

@@ -28,8 +28,6 @@ use crate::store::verdict::Verdict;
 
 /// Bounds how long the debts in one call hold Redis.
 const MAX_DEBTS_PER_CALL: usize = 512;
-/// What a worker that ends may leave of settlements that have only entries, lest they crowd out others' debts.
-const MAX_BEQUEATHED_FOR_ENTRIES: usize = 512 << 10;
 
 /// One worker's admissions and debts.
 pub struct Counters {
@@ -86,16 +84,17 @@ impl Counters {
     }
 
     /// Gives up the settlements that are not in flight. Each is a whole command for Redis, which is harmless
-    /// to send twice, and comes with its debts.
+    /// to send twice, and comes with its debts. Entries beyond their room, in bytes, are dropped.
     pub fn bequeath(
         &mut self,
+        mut room_for_entries: usize,
         link: &Link<impl link::Work>,
         now: Uptime,
     ) -> Vec<(Vec<u8>, Vec<Debt>)> {
         for debt in self.admissions.debts.drain(..) {
             self.outbox.add(debt, link, now);
         }
-        let (mut parts, mut for_entries) = (Vec::new(), 0);
+        let mut parts = Vec::new();
         for hash_slot in self.outbox.owing_slots() {
             let server = link.describe_server(hash_slot, now);
             let options = Options {
@@ -103,15 +102,15 @@ impl Counters {
                 ..Options::new(&self.policy, &server)
             };
             for mut settlement in self.outbox.take_all(hash_slot, &server, now) {
+                match room_for_entries.checked_sub(settlement.bytes_for_entries()) {
+                    Some(left) => room_for_entries = left,
+                    None => self.outbox.give_up_entries(&mut settlement),
+                }
+                if settlement.size() == 0 {
+                    continue;
+                }
                 let mut command = Vec::new();
                 ScriptCall::write(Vec::new(), Some(&settlement), &options, &mut command);
-                if settlement.debts.is_empty() {
-                    for_entries += command.len();
-                    if for_entries > MAX_BEQUEATHED_FOR_ENTRIES {
-                        self.outbox.give_up_entries(&mut settlement);
-                        continue;
-                    }
-                }
                 let debts = settlement.debts.into_iter().map(|owed| owed.debt);
                 parts.push((command, debts.collect()));
             }

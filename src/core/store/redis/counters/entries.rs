@@ -1,7 +1,7 @@
 //! The journal's entries in the outbox. They have room of their own there, and give way when Redis has little.
 //!
 //! To look at Redis's memory costs the script as much as several entries do. So one look lets a worker send a
-//! few hundred entries to that server, within a second.
+//! few hundred entries to that server, and is renewed after a second.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -108,11 +108,10 @@ impl EntryBudget {
         let look = self.looks.get_mut(server)?;
         let size = entries.iter().map(bytes_of).sum();
         look.bytes_left = look.bytes_left.saturating_sub(size);
-        // One settlement renews the look early, lest all those of a call to a cluster must.
-        let needs_look = now.0 >= look.holds_until
-            || look.bytes_left == 0
-            || look.bytes_left < BYTES_PER_LOOK / 2
-                && !mem::replace(&mut look.is_being_renewed, true);
+        // One settlement renews the look while some bytes are left, lest all those of a call to a cluster must.
+        let is_due = now.0 >= look.holds_until || look.bytes_left < BYTES_PER_LOOK / 2;
+        let needs_look =
+            look.bytes_left == 0 || is_due && !mem::replace(&mut look.is_being_renewed, true);
         Some(Entries {
             entries,
             settings: self.settings,
@@ -121,14 +120,24 @@ impl EntryBudget {
         })
     }
 
-    /// The script has run with these.
-    pub fn confirm(&mut self, sent: Entries, unwritten: Unwritten, now: Uptime) {
+    /// The script has run with these. If that `was_repeated`, it may have passed over them, and over its look.
+    pub fn confirm(
+        &mut self,
+        sent: Entries,
+        unwritten: Unwritten,
+        was_repeated: bool,
+        now: Uptime,
+    ) {
         let is_short = unwritten.is_for_memory;
         if let Some(look) = self.looks.get_mut(sent.server).filter(|_| sent.needs_look) {
             *look = Look {
                 holds_until: now.0 + LOOK_HOLDS_FOR,
                 is_short,
-                bytes_left: if is_short { 0 } else { BYTES_PER_LOOK },
+                bytes_left: if is_short || was_repeated {
+                    0
+                } else {
+                    BYTES_PER_LOOK
+                },
                 is_being_renewed: false,
             };
         }
@@ -158,6 +167,11 @@ impl EntryBudget {
         self.count(1, Shortage::Backlog);
     }
 
+    /// Whether all that it has dropped has been reported.
+    pub fn has_told_all(&self) -> bool {
+        self.dropped == [0; Shortage::ALL.len()]
+    }
+
     pub fn next_report(&mut self) -> Option<Report> {
         let mut counts = self.dropped.iter_mut().zip(Shortage::ALL);
         let (count, why) = counts.find(|(count, _)| **count > 0)?;
@@ -179,6 +193,6 @@ impl EntryBudget {
     }
 }
 
-fn bytes_of(entry: &Entry) -> usize {
+pub(super) fn bytes_of(entry: &Entry) -> usize {
     BYTES_PER_ENTRY + entry.list.len() + entry.member.len()
 }

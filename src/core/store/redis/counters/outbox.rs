@@ -105,7 +105,7 @@ impl Outbox {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.slots.is_empty()
+        self.slots.is_empty() && self.entry_budget.has_told_all()
     }
 
     pub fn add(&mut self, debt: Debt, link: &Link<impl Work>, now: Uptime) {
@@ -312,7 +312,8 @@ impl Outbox {
         now: Uptime,
     ) {
         if let Some(sent) = settlement.entries.take() {
-            self.entry_budget.confirm(sent, unwritten, now);
+            self.entry_budget
+                .confirm(sent, unwritten, settlement.is_in_doubt, now);
         }
     }
 

@@ -1,6 +1,7 @@
 //! Debts in one hash slot that Redis applies together, and once.
 
-use super::entries::Entries;
+use super::entries::{Entries, bytes_of};
+use super::script::SOURCE;
 use crate::charge::Debt;
 use crate::limit::{HOUR, Millis};
 use crate::store::clocks::Uptime;
@@ -72,6 +73,13 @@ impl Settlement {
             first_sent_at: Uptime(0),
             is_in_doubt: false,
         }
+    }
+
+    /// At most what its entries add to a command that has the script's text.
+    pub(super) fn bytes_for_entries(&self) -> usize {
+        let entries = self.entries.iter().flat_map(|it| &it.entries);
+        let of_command = SOURCE.len() * usize::from(self.debts.is_empty());
+        of_command + entries.map(bytes_of).sum::<usize>()
     }
 
     /// How many debts it has, or how many entries if those are more.

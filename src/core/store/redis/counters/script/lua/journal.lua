@@ -6,8 +6,8 @@ local read, try, words, terms = struct.unpack, redis.pcall, ARGV, ARGV[3]
 
 local place, looks, keep, most, position = read('<HBI6I6', terms)
 if looks == 1 then
-  -- The rest of Redis's memory is for the counters and the ledger.
-  local FULL_AT = 0.8
+  -- The rest of Redis's memory is for the counters and the ledger. give_way.lua makes room well before this.
+  local FULL_AT = 0.85
   if loadfile('memory_share.lua')() > FULL_AT then
     plan.unwritten, plan.is_short = (#words - 3) / 2, true
     return
