@@ -53,6 +53,13 @@ groups:
           summary: "Calls under policy {{ $labels.policy }} use something that has no price, so they are billed too low."
           description: The access log names the missing price after "unpriced=". Add it to the model in llm.models.
 
+      - alert: TollgateJournalDropping
+        expr: sum by (policy, cause) (increase(tollgate_journal_dropped_total[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The journal of policy {{ $labels.policy }} drops entries: {{ $labels.cause }}."
+          description: Verdicts and bills are not touched. Run `tollgate doctor`, which checks Redis's memory and the ACL.
+
       - alert: TollgateCountersEvicted
         expr: sum by (policy) (increase(tollgate_store_evictions_total[10m])) > 0
         labels: {severity: critical}

@@ -14,6 +14,7 @@ tests:
       - {series: 'tollgate_store_latency_microseconds_bucket{policy="p", le="+Inf"}', values: "0+100x30"}
       - {series: 'tollgate_lost_charges_total{policy="p"}', values: "0x15 1x15"}
       - {series: 'tollgate_store_evictions_total{policy="p"}', values: "0x15 9x15"}
+      - {series: 'tollgate_journal_dropped_total{policy="p", cause="memory"}', values: "0x15 4x15"}
       - {series: 'tollgate_unpriced_total{policy="p"}', values: "0x15 2x15"}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 9m, exp_samples: []}
@@ -26,6 +27,7 @@ tests:
           - {labels: '{alertname="TollgateRefusingMost", limit="tight"}', value: 1}
           - {labels: '{alertname="TollgateChargesLost"}', value: 1}
           - {labels: '{alertname="TollgateCountersEvicted"}', value: 1}
+          - {labels: '{alertname="TollgateJournalDropping"}', value: 1}
           - {labels: '{alertname="TollgateUnpriced"}', value: 1}
   - name: a limiter that has gone missing
     interval: 1m
