@@ -121,6 +121,11 @@ pub fn exact_time(time: Millis) -> Markup {
     local(timestamp(time), "second", "%-d %b %Y, %H:%M:%S UTC")
 }
 
+/// As in ` until 31 Jan 2027, 18:00`, or nothing for what has no end.
+pub fn until(end: Option<Millis>) -> Markup {
+    html! { @if let Some(end) = end { " until " (time(end)) } }
+}
+
 /// A time that an operation has given as text, to the minute.
 pub fn time_of(text: &str) -> Markup {
     time(millis_of(text))

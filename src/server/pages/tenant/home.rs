@@ -7,8 +7,8 @@ use tollgate_core::policy::{Block, BlockTarget, KeyRecord};
 use tollgate_operations::rights::Action;
 use tollgate_operations::view::{KeyView, Level, Meters, SomeKeys, TenantView};
 
-use super::key::Status;
 use super::place::{Answer, Place};
+use super::status::Status;
 use super::{calls, forms, gauges};
 use crate::pages::look::*;
 
@@ -45,11 +45,6 @@ fn page(place: &Place, view: &mut TenantView) -> Result<Page> {
         (card("Keys", new_key, html! { (filter("tenant", place.fields([search]), "Find")) (list) }))
     };
     Ok(place.tab(view, "Overview", body))
-}
-
-/// As in ` until 31 Jan 2027, 18:00`, or nothing for what has no end.
-pub fn until(end: Option<Millis>) -> Markup {
-    html! { @if let Some(end) = end { " until " (time(end)) } }
 }
 
 fn standing(place: &Place, view: &mut TenantView) -> Result<Markup> {

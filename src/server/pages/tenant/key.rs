@@ -5,13 +5,13 @@ use std::cmp::Reverse;
 use anyhow::Result;
 use maud::{Markup, html};
 use tollgate_core::limit::Millis;
-use tollgate_core::policy::{Attribute, Block, BlockTarget, KeyRecord};
+use tollgate_core::policy::{Attribute, BlockTarget, KeyRecord};
 use tollgate_operations::rights::Action;
 use tollgate_operations::terms::allowed_values;
 use tollgate_operations::view::{KeyView, Meter, Meters, TenantView};
 
-use super::home::until;
 use super::place::{Answer, Place};
+use super::status::{Status, covers};
 use super::{gauges, overrides, settings};
 use crate::pages::look::*;
 
@@ -20,40 +20,6 @@ const MAX_SECRETS: usize = 20;
 const DIGEST_FOR_OPERATOR: usize = 16;
 /// Too little to test guesses at a weak secret with.
 const DIGEST_FOR_TENANT: usize = 4;
-
-/// Whether a key, or one secret, works.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Status {
-    Active,
-    Blocked,
-    Expired,
-    Revoked,
-}
-
-impl Status {
-    /// `blocks` are those of the key's tenant.
-    pub fn of(record: &KeyRecord, blocks: &[Block], now: Millis) -> Self {
-        match () {
-            () if record.revoked => Self::Revoked,
-            () if !record.is_valid_at(now) => Self::Expired,
-            () if blocks.iter().any(|block| covers(block, &record.id)) => Self::Blocked,
-            () => Self::Active,
-        }
-    }
-
-    pub fn badge(self) -> Markup {
-        match self {
-            Self::Active => badge(Tone::Good, "Active"),
-            Self::Blocked => badge(Tone::Bad, "Blocked"),
-            Self::Expired => badge(Tone::Plain, "Expired"),
-            Self::Revoked => badge(Tone::Plain, "Revoked"),
-        }
-    }
-}
-
-fn covers(block: &Block, key: &str) -> bool {
-    !matches!(&block.target, BlockTarget::Key { id, .. } if id != key)
-}
 
 pub async fn show(place: Place) -> Answer {
     place.show(page).await

@@ -12,6 +12,7 @@ mod place;
 pub mod refusals;
 mod settings;
 mod statement;
+mod status;
 mod usage;
 
 use axum::Router;

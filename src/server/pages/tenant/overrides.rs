@@ -12,9 +12,8 @@ use tollgate_operations::{own_caps, support};
 
 use super::forms::amounts::{self, Kind};
 use super::gauges;
-use super::home::until;
 use super::place::Place;
-use crate::pages::look::{Column, amount, button, card, empty, name, post_button, table};
+use crate::pages::look::{Column, amount, button, card, empty, name, post_button, table, until};
 
 /// The figures that are set under each name, with their ends. Lifting takes all of one name away.
 type Settings = BTreeMap<(String, Kind), Vec<(Figure, Option<Millis>)>>;

@@ -7,7 +7,6 @@ use tollgate_operations::RedisDirectory;
 use tollgate_operations::rights::{Action, Role};
 use tollgate_operations::view::TenantView;
 
-use super::home::until;
 use super::overrides;
 use super::place::{Answer, Place};
 use crate::pages::look::*;

@@ -15,7 +15,7 @@ use tollgate_operations::view::TenantView;
 use super::terms::{attribute_fields, changed_attributes};
 use super::{Answer, Place, Sheet, Task, ensure_editable, result, subject};
 use crate::pages::look::{Entered, Field, Tone, name, note, secret};
-use crate::pages::tenant::key::Status;
+use crate::pages::tenant::status::Status;
 
 /// How many of its keys a tenant is offered as the model for a new one.
 const MAX_MODELS: usize = 200;
