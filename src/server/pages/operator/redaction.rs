@@ -102,25 +102,24 @@ mod tests {
         let digest = "ab".repeat(32);
         let rule = json!({
             "headers": {"x-internal": ["s3cret", {"prefix": "s3cret"}, 31337], "x-any": ["*"]},
-            "attributes": {"session": ["s3cret"], "region": ["eu"], "plan": ["pro"]},
+            "attributes": {"session": ["s3cret"], "region": ["eu"], "address": ["192.0.2.1"]},
         });
-        let mut costed = rule.clone();
+        let (mut costed, mut narrower) = (rule.clone(), rule.clone());
+        narrower["methods"] = json!(["read"]);
         costed["cost"] = 2.into();
         let mut document = json!({
             "identity": {
                 "session": [{"cookie": "session"}],
                 "region": [{"header": "x-region", "shown": true}],
-                "plan": [{"metadata": ["jwt", "plan"]}],
             },
-            "exempt": [rule, {"attributes": {"key": [digest]}}],
+            "exempt": [narrower, {"attributes": {"key": [digest]}}],
             "limits": [{
                 "name": "calls", "per": ["key"], "limit": 5, "window": "1m",
-                "match": [rule], "except": [rule], "cost": {"by": [costed]},
+                "match": [rule], "except": [narrower], "cost": {"by": [costed]},
             }],
         });
         let without_directory = shown(&document);
 
-        document["identity"].as_object_mut().unwrap().remove("plan");
         document["exempt"][1] = json!({"attributes": {"key": ["monitor"]}});
         document["directory"] = json!({
             "static": {"keys": [{"id": "monitor", "tenant": "acme", "sha256": digest}]},
@@ -137,7 +136,7 @@ mod tests {
             for kept in [
                 r#""x-any":["*"]"#,
                 r#""region":["eu"]"#,
-                r#""plan":["pro"]"#,
+                r#""address":["192.0.2.1"]"#,
             ] {
                 assert!(text.contains(kept), "no {kept} in {text}");
             }
