@@ -167,7 +167,7 @@ fn a_new_key_has_the_terms_of_a_live_one_and_there_are_only_so_many() {
             rotate("trial", &[]),
             copy(&owner, "trial", "app")
         ],
-        [409; 3]
+        [409, 409, 400]
     );
     assert_eq!([copy(&owner, "x", "copy"), rotate("copy", &[])], [403; 2]);
 
