@@ -33,7 +33,7 @@ const SECRETS_AT_ONCE: usize = 200;
 /// A deletion whose records are gone.
 #[must_use = "the counters and the blocks stay until `finish_deletion`"]
 pub struct Deletion {
-    /// How long to wait before [`crate::editor::Editor::finish_deletion`].
+    /// How long to wait before `finish_deletion`.
     pub wait: Duration,
     pub(crate) tenant: String,
     pub(crate) key: Option<String>,
