@@ -6,6 +6,7 @@
 
 use std::path::Path;
 use std::sync::{LazyLock, Mutex, TryLockError};
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -17,13 +18,18 @@ const LISTENERS: (&str, &str) = ("listener_manager.lds", "envoy.config.listener.
 const VMS: &str = "wasm.envoy.wasm.runtime.v8.active";
 
 static IDLE: Mutex<Vec<Member>> = Mutex::new(Vec::new());
-static STARTING: Mutex<()> = Mutex::new(());
+/// The kinds that have been started. It is locked during a start, since one compiles on all cores.
+static STARTED: Mutex<Vec<Kind>> = Mutex::new(Vec::new());
+/// A start takes about this long, so a test first waits as long for another to give its Envoy back.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// An Envoy's bootstrap and its arguments, which no test can change.
+type Kind = (Value, Vec<String>);
 
 /// An Envoy that reads its listeners and clusters from files.
 pub struct Member {
     pub envoy: Envoy,
-    /// Its bootstrap and its arguments, which no test can change.
-    kind: (Value, Vec<String>),
+    kind: Kind,
     folder: tempfile::TempDir,
     /// How many VMs it has while it serves no test.
     own_vms: u64,
@@ -75,17 +81,24 @@ impl Member {
             bootstrap,
             arguments.iter().map(|it| it.to_string()).collect(),
         );
+        let mut since = Instant::now();
         loop {
             let mut idle = IDLE.lock().unwrap();
             if let Some(place) = idle.iter().position(|idle| idle.kind == kind) {
                 return idle.swap_remove(place);
             }
             drop(idle);
-            // One compiles on all cores. Meanwhile another test may give its own back.
-            match STARTING.try_lock() {
-                Err(TryLockError::WouldBlock) => pause(10),
-                _turn => return Self::start(kind),
+            match STARTED.try_lock() {
+                Ok(started) if started.contains(&kind) && since.elapsed() < PATIENCE => {}
+                Ok(mut started) => {
+                    started.push(kind.clone());
+                    return Self::start(kind);
+                }
+                Err(TryLockError::WouldBlock) => since = Instant::now(),
+                // A start has failed its test.
+                Err(TryLockError::Poisoned(_)) => STARTED.clear_poison(),
             }
+            pause(10);
         }
     }
 
@@ -108,7 +121,7 @@ impl Member {
         IDLE.lock().unwrap().push(self);
     }
 
-    fn start(kind: (Value, Vec<String>)) -> Self {
+    fn start(kind: Kind) -> Self {
         let folder = tempfile::tempdir_in(scratch()).unwrap();
         let [cds, lds] = [CLUSTERS, LISTENERS].map(|(source, type_name)| {
             let file = folder.path().join(format!("{source}.json"));
