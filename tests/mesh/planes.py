@@ -4,8 +4,10 @@ import os
 import shutil
 from pathlib import Path
 
-from cluster import Cluster
+from cluster import ROOT, Cluster
 from kubelet import Image, Kubelet
+
+SERVE = {"serve": Image(ROOT / "dist" / "tollgate", {})}
 
 
 def given(variable: str) -> Path:
@@ -26,7 +28,7 @@ def install_istio(cluster: Cluster, settings: str = "") -> Kubelet:
     bootstrap.write_text(template.replace(".metadata_discovery", "false"))
     proxy_files = {"/envoy": envoy(), "/var/lib/istio/envoy/envoy_bootstrap_tmpl.json": bootstrap}
     images = {"discovery": Image(given("ISTIOD"), {}), "istio-proxy": Image(given("PILOT_AGENT"), proxy_files)}
-    kubelet = Kubelet(cluster, images)
+    kubelet = Kubelet(cluster, images | SERVE)
     charts = source / "manifests/charts"
     # What is switched off needs filters that only Istio's own build of Envoy has.
     cluster.shell(f"""
@@ -47,7 +49,7 @@ def install_istio(cluster: Cluster, settings: str = "") -> Kubelet:
 def install_envoy_gateway(cluster: Cluster) -> Kubelet:
     controller = Image(given("ENVOY_GATEWAY"), {})
     images = {"envoy-gateway": controller, "envoy-gateway-certgen": controller, "envoy": Image(envoy(), {})}
-    kubelet = Kubelet(cluster, images)
+    kubelet = Kubelet(cluster, images | SERVE)
     # In the source, the chart's values are a template. The controller's own ports would be the proxies' too.
     cluster.shell(f"""
         cp -r {given("ENVOY_GATEWAY_SOURCE")}/charts/gateway-helm chart

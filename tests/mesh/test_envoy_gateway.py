@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import selling
 from cluster import Cluster, eventually
 from planes import install_envoy_gateway
 from traffic import JWKS, expect_a_limit_by_model, expect_limit, get, limit_at, load, race, status, token
@@ -121,6 +122,16 @@ def test_a_gateway_limits_by_model(user: User) -> None:
     expect_a_limit_by_model(ORDERS, "k")
     assert_accepted(user)
     assert [found for found in user.complaints(user.pod(PROXY)) if found.startswith("problem")] == []
+
+
+def test_calls_wait_are_billed_and_show_in_the_portal(user: User) -> None:
+    selling.write_policy(user)
+    user.run(DEPLOY, f"{PUBLIC} {REDIS}")
+    backend = selling.Backend(user, "Envoy Gateway")
+    call_id = selling.expect_calls_to_wait_and_be_billed(backend, ORDERS)
+    selling.expect_the_portal_to_show(backend, "127.0.0.1:8001", call_id)
+    assert "tollgate_wait_milliseconds_bucket{" in user.pod(PROXY).ask_admin("/stats/prometheus")
+    user.shell("kubectl --namespace shop delete httproute portal")
 
 
 def test_a_route_on_redis_stays_exact_beside_routes_that_share_local_counters(user: User) -> None:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import selling
 from cluster import Cluster, eventually
 from planes import given, install_istio
 from traffic import JWKS, expect_a_limit_by_model, expect_limit, get, limit_at, load, race, status, token
@@ -120,6 +121,15 @@ def test_a_sidecar_and_a_gateway_limit_by_model(user: User) -> None:
         user.run("deploy istio", f"{flags} {REDIS}")
         expect_a_limit_by_model(url, name)
         assert [found for found in user.complaints(user.pod(name)) if found.startswith("problem")] == []
+
+
+def test_calls_wait_are_billed_and_show_in_the_portal(user: User) -> None:
+    selling.write_policy(user)
+    user.run("deploy istio", f"{INGRESS} {REDIS}")
+    backend = selling.Backend(user, "Istio")
+    call_id = selling.expect_calls_to_wait_and_be_billed(backend, GATEWAY)
+    selling.expect_the_portal_to_show(backend, GATEWAY, call_id)
+    assert "tollgate_wait_milliseconds_bucket{" in user.pod("ingress").ask_admin("/stats/prometheus")
 
 
 def test_the_steps_from_git_limit_the_sidecar(user: User) -> None:

@@ -59,7 +59,7 @@ def serve(port: int) -> Server:
 
 
 def get(
-    url: str, key: str | None = None, body: str | None = None, **headers: str
+    url: str, key: str | None = None, body: str | bytes | None = None, **headers: str
 ) -> tuple[http.client.HTTPResponse, bytes]:
     """With a body, it is a POST."""
     host, _, path = url.partition("/")

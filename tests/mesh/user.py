@@ -27,9 +27,9 @@ class User:
         self.image = re.search(rf"{REGISTRY}\S+", publish)[0]
         self.private_image = self.image.replace(REGISTRY, PRIVATE_REGISTRY)
 
-    def write_policy(self, name: str, *limits: dict[str, object], **fields: object) -> None:
+    def write_policy(self, name: str, *monthly: dict[str, object], **fields: object) -> None:
         """Each limit is per key and by the month, unless it says otherwise."""
-        whole = [{"name": f"l{n}", "per": ["key"], "window": "month"} | limit for n, limit in enumerate(limits)]
+        whole = [{"name": f"l{n}", "per": ["key"], "window": "month"} | limit for n, limit in enumerate(monthly)]
         # The timeout allows for a machine that compiles modules for several proxies at once.
         policy = {"name": name, "store": {"redis": {"timeout": "5s"}}, "limits": whole} | fields
         (self.cluster.folder / "policy.yaml").write_text(yaml.safe_dump(policy))
