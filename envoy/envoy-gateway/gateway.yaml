@@ -1,4 +1,4 @@
-# tollgate render envoy-gateway envoy/policies/runtime-keys.yaml --image oci://registry.example.com/tollgate:0.3.0 --gateway public --namespace shop --redis redis://redis.shop.svc.cluster.local --redis-password-secret redis
+# tollgate render envoy-gateway envoy/policies/runtime-keys.yaml --image oci://registry.example.com/tollgate:0.4.0 --gateway public --namespace shop --redis redis://redis.shop.svc.cluster.local --redis-password-secret redis
 # Written by `tollgate render envoy-gateway`. Change the policy and render again, rather than edit this.
 # The Gateway must name the EnvoyProxy in spec.infrastructure.parametersRef, and for Redis, Envoy
 # Gateway must run with extensionApis.enableEnvoyPatchPolicy: true.
@@ -74,7 +74,7 @@ spec:
           volumes:
           - name: tollgate
             image:
-              reference: registry.example.com/tollgate:0.3.0
+              reference: registry.example.com/tollgate:0.4.0
 ---
 apiVersion: gateway.envoyproxy.io/v1alpha1
 kind: EnvoyPatchPolicy
@@ -195,7 +195,7 @@ spec:
     code:
       type: Image
       image:
-        url: registry.example.com/tollgate:0.3.0
+        url: registry.example.com/tollgate:0.4.0
     config:
       name: api
       store:

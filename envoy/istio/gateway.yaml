@@ -1,4 +1,4 @@
-# tollgate render istio envoy/policies/runtime-keys.yaml --image oci://registry.example.com/tollgate:0.3.0 --gateway --namespace istio-system --selector istio=ingressgateway --redis redis://redis.shop.svc.cluster.local
+# tollgate render istio envoy/policies/runtime-keys.yaml --image oci://registry.example.com/tollgate:0.4.0 --gateway --namespace istio-system --selector istio=ingressgateway --redis redis://redis.shop.svc.cluster.local
 # Written by `tollgate render istio`. Change the policy and render again, rather than edit this.
 apiVersion: networking.istio.io/v1alpha3
 kind: EnvoyFilter
@@ -30,7 +30,7 @@ spec:
               code:
                 remote:
                   http_uri:
-                    uri: oci://registry.example.com/tollgate:0.3.0
+                    uri: oci://registry.example.com/tollgate:0.4.0
                     timeout: 30s
             configuration:
               "@type": type.googleapis.com/google.protobuf.StringValue
@@ -139,7 +139,7 @@ spec:
               code:
                 remote:
                   http_uri:
-                    uri: oci://registry.example.com/tollgate:0.3.0
+                    uri: oci://registry.example.com/tollgate:0.4.0
                     timeout: 30s
             configuration:
               "@type": type.googleapis.com/google.protobuf.StringValue

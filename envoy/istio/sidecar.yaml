@@ -1,4 +1,4 @@
-# tollgate render istio envoy/policies/runtime-keys.yaml --image oci://registry.example.com/tollgate:0.3.0 --namespace shop --selector app=api --redis redis://redis.shop.svc.cluster.local
+# tollgate render istio envoy/policies/runtime-keys.yaml --image oci://registry.example.com/tollgate:0.4.0 --namespace shop --selector app=api --redis redis://redis.shop.svc.cluster.local
 # Written by `tollgate render istio`. Change the policy and render again, rather than edit this.
 apiVersion: networking.istio.io/v1alpha3
 kind: EnvoyFilter
@@ -27,7 +27,7 @@ spec:
               code:
                 remote:
                   http_uri:
-                    uri: oci://registry.example.com/tollgate:0.3.0
+                    uri: oci://registry.example.com/tollgate:0.4.0
                     timeout: 30s
             configuration:
               "@type": type.googleapis.com/google.protobuf.StringValue
@@ -124,7 +124,7 @@ spec:
               code:
                 remote:
                   http_uri:
-                    uri: oci://registry.example.com/tollgate:0.3.0
+                    uri: oci://registry.example.com/tollgate:0.4.0
                     timeout: 30s
             configuration:
               "@type": type.googleapis.com/google.protobuf.StringValue
@@ -250,7 +250,7 @@ spec:
   selector:
     matchLabels:
       app: api
-  url: oci://registry.example.com/tollgate:0.3.0
+  url: oci://registry.example.com/tollgate:0.4.0
   type: HTTP
   phase: AUTHZ
   failStrategy: FAIL_RELOAD

@@ -22,7 +22,7 @@ const WORKLOADS: &str = "deployments.apps,statefulsets.apps,daemonsets.apps";
 pub enum Deploy {
     /// Limit a sidecar, a gateway or a waypoint. The first time, this restarts its pods
     #[command(mut_arg("workload_patch", |flag| flag.hide(true)), mut_arg("gateway", |flag| flag.hide(true)), after_help = "Example:
-  tollgate deploy istio policy.yaml --image oci://registry.example.com/tollgate:0.3.0 \\
+  tollgate deploy istio policy.yaml --image oci://registry.example.com/tollgate:0.4.0 \\
     --namespace shop --selector app=api --redis redis://redis.shop.svc.cluster.local")]
     #[group(skip)]
     Istio {
@@ -33,7 +33,7 @@ pub enum Deploy {
     },
     /// Limit a Gateway or some of its routes. The first time, this restarts its proxies
     #[command(after_help = "Example:
-  tollgate deploy envoy-gateway policy.yaml --image oci://registry.example.com/tollgate:0.3.0 \\
+  tollgate deploy envoy-gateway policy.yaml --image oci://registry.example.com/tollgate:0.4.0 \\
     --gateway public --namespace shop --redis redis://redis.shop.svc.cluster.local")]
     #[group(skip)]
     EnvoyGateway {

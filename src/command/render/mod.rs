@@ -42,7 +42,7 @@ enum Platform {
         after_help = "`tollgate deploy istio` takes the same flags, and also checks and applies the result.
 
 Examples:
-  tollgate render istio policy.yaml --image oci://registry.example.com/tollgate:0.3.0 \\
+  tollgate render istio policy.yaml --image oci://registry.example.com/tollgate:0.4.0 \\
     --namespace shop --selector app=api --redis redis://redis.shop.svc.cluster.local | kubectl apply -f -
   tollgate render istio policy.yaml --workload-patch --output patch.yaml"
     )]
@@ -52,7 +52,7 @@ Examples:
         after_help = "`tollgate deploy envoy-gateway` takes the same flags, fits the result to the cluster, and applies it.
 
 Example:
-  tollgate render envoy-gateway policy.yaml --image oci://registry.example.com/tollgate:0.3.0 \\
+  tollgate render envoy-gateway policy.yaml --image oci://registry.example.com/tollgate:0.4.0 \\
     --gateway public --namespace shop --redis redis://redis.shop.svc.cluster.local --output tollgate.yaml"
     )]
     EnvoyGateway(EnvoyGateway),
