@@ -121,7 +121,7 @@ def start_redis(stack: ExitStack, folder: Path) -> int:
     """Starts a Redis that keeps its files in `folder`, and returns its port."""
     port = free_port()
     settings = ["--bind", HOST, "--port", str(port), "--dir", str(folder), "--save", ""]
-    settings += ["--appendonly", "yes", "--logfile", "redis.log"]
+    settings += ["--maxmemory", "1gb", "--appendonly", "yes", "--logfile", "redis.log"]
     start(stack, port, find("redis-server"), *settings)
     return port
 

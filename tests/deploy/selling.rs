@@ -46,7 +46,8 @@ fn follow_page(place: &Path, start: &str) {
     let steps = Vec::from_iter(exports.chain(blocks)).join("\nsleep 0.5\n");
     let script = steps
         .replace(":10000", &format!(":{port}"))
-        .replace(":8080", &format!(":{}", free_port()));
+        .replace(":8080", &format!(":{}", free_port()))
+        .replace(":8081", &format!(":{}", free_port()));
     let mut reader = Command::new("bash");
     reader
         .args(["-ec", &format!("trap 'kill 0' ERR\n{script}")])
@@ -64,7 +65,7 @@ fn follow_page(place: &Path, start: &str) {
         .collect();
     assert_eq!(
         statuses,
-        ["200", "200", "402", "200", "200", "200"],
+        ["200", "200", "402", "200", "200", "200", "201"],
         "{log}"
     );
     for told in [
@@ -73,9 +74,12 @@ fn follow_page(place: &Path, start: &str) {
         "an allowance of 5 USD, of which 0 is left",
         r#"{"name":"credit","balance":0.99994,"#,
         "credit at 0 USD tenant=initech: -0.05012 left",
+        "closing         9.93482 USD",
+        "refused: insufficient_credit by credit",
         ":00:00Z,7.06518,",
         r#""balance":34.93482"#,
         r#""secret":"tgsk_"#,
+        "/enter?link=",
         "0 problems, 0 warnings.",
         "Saved ",
     ] {
