@@ -14,6 +14,7 @@ use tollgate_core::policy::{
 use crate::fault::{forbidden, invalid};
 use crate::input::unknown_limit;
 use crate::needless::without_effect;
+use crate::renaming::{joined, renamed, with_current_names};
 use crate::spelling::composed;
 use crate::{own_caps, support};
 
@@ -145,7 +146,7 @@ impl Changes {
             )
         );
         for cap in &self.own_caps {
-            own_caps::change(policy, (owner, &overrides.at(now).0), &mut own, cap)?;
+            change_own_cap(policy, (owner, &overrides.at(now).0), &mut own, cap)?;
         }
         support::put_in(overrides, &of_support);
         own_caps::put_in(overrides, &own);
@@ -275,6 +276,46 @@ impl Changes {
     }
 }
 
+/// Sets one of the tenant's own caps or lifts it, unless it would have no effect beside the operator's settings.
+fn change_own_cap(
+    policy: &Policy,
+    (owner, in_force): (&Owner, &Overrides),
+    own: &mut Amounts,
+    (name, amount): &(String, Amount),
+) -> Result<()> {
+    let place = format!("ownCaps.{name}");
+    let refusal = |cause: &str| invalid(&place, format!("{place}: {cause}"));
+    ensure!(
+        limit_and_value(name).1.is_none(),
+        refusal("a tenant's own cap is for a whole limit")
+    );
+    let Some(limit) = policy.limit(name) else {
+        // A record may name a limit that the policy has since lost.
+        let is_lifted = amount.is_none() && own.remove(name).is_some();
+        ensure!(is_lifted, refusal(&unknown_limit(policy, name)));
+        return Ok(());
+    };
+    let Some(figure) = amount.figure_in(limit.unit).map_err(|it| refusal(&it))? else {
+        own.remove(&limit.stored_name);
+        return Ok(());
+    };
+    let mut with_it = as_shown(policy, in_force);
+    let of_operator = with_it.caps.insert(name.clone(), figure);
+    if let Some(most) = of_operator.filter(|most| figure > *most) {
+        return Err(refusal(&format!(
+            "{figure} is above the operator's cap of {most}"
+        )));
+    }
+    let root = FieldPath::default();
+    let faults = without_effect(policy, owner.kind, &with_it, owner.plan, &root);
+    let its_path = root.field("caps").field(name);
+    if let Some(fault) = faults.iter().find(|fault| fault.path == its_path) {
+        return Err(refusal(&fault.cause));
+    }
+    own.insert(limit.stored_name.clone(), figure);
+    Ok(())
+}
+
 /// Takes out the temporary settings that `new` replaces for good, and says whether there were any. One
 /// that outlasts `until` stays, to be back afterwards.
 pub fn remove_temporary(overrides: &mut Overrides, new: &Setting, until: Option<Millis>) -> bool {
@@ -293,11 +334,6 @@ fn stored_name(policy: &Policy, given: &str) -> String {
     joined(policy.limit(name).map_or(name, |it| &it.stored_name), value)
 }
 
-/// The name of a cap or a grant for a whole limit, or for one value.
-fn joined(limit: &str, value: Option<&str>) -> String {
-    value.map_or(limit.into(), |value| format!("{limit}:{value}"))
-}
-
 fn limit_of(setting: &Setting) -> Option<&str> {
     match setting {
         Setting::Cap(limit, _) | Setting::Grant(limit, _) => Some(limit),
@@ -310,34 +346,7 @@ pub fn as_shown(policy: &Policy, overrides: &Overrides) -> Overrides {
     let mut of_operator = overrides.clone();
     own_caps::take_out(&mut of_operator);
     support::take_out(&mut of_operator);
-    renamed(policy, &of_operator, |name| {
-        policy.current_name(name).into()
-    })
-}
-
-fn renamed(policy: &Policy, overrides: &Overrides, new_name: impl Fn(&str) -> String) -> Overrides {
-    let new_name = |name: &str| {
-        let (limit, value) = limit_and_value(name);
-        joined(&new_name(limit), value)
-    };
-    let mut renamed = overrides.clone();
-    for amounts in [&mut renamed.caps, &mut renamed.grants] {
-        // As in the filter, an entry under a limit's present name outranks one under its old name.
-        let all = std::mem::take(amounts).into_iter();
-        let (present, old): (Amounts, Amounts) =
-            all.partition(|(name, _)| policy.limit(limit_and_value(name).0).is_some());
-        amounts.extend(
-            old.into_iter()
-                .chain(present)
-                .map(|(name, figure)| (new_name(&name), figure)),
-        );
-    }
-    for temporary in &mut renamed.temporary {
-        if let Setting::Cap(name, _) | Setting::Grant(name, _) = &mut temporary.setting {
-            *name = new_name(name);
-        }
-    }
-    renamed
+    with_current_names(policy, &of_operator)
 }
 
 /// A record's temporary settings that are in force, for JSON. Support's grants say so.

@@ -34,6 +34,7 @@ pub mod page;
 pub mod progress;
 pub mod records;
 pub mod redis_link;
+mod renaming;
 pub mod reset;
 pub mod rights;
 pub mod scan;

@@ -4,15 +4,9 @@
 //! the lower of the two under the limit's name, the tenant's under `own/LIMIT`, and any of the operator's that
 //! this hides under `operator/LIMIT`. No limit's name has a slash.
 
-use anyhow::{Result, ensure};
 use tollgate_core::policy::{
-    Amounts, FieldPath, Figure, Overrides, Policy, Setting, Temporary, limit_and_value,
+    Amounts, Figure, Overrides, Policy, Setting, Temporary, limit_and_value,
 };
-
-use crate::changes::{Amount, Owner, as_shown};
-use crate::fault::invalid;
-use crate::input::unknown_limit;
-use crate::needless::without_effect;
 
 const OWN: &str = "own/";
 const HIDDEN: &str = "operator/";
@@ -89,46 +83,6 @@ pub(crate) fn put_in(overrides: &mut Overrides, own: &Amounts) {
         }
     }
     overrides.temporary.append(&mut added);
-}
-
-/// Sets one of the tenant's own caps or lifts it, unless it would have no effect beside the operator's settings.
-pub(crate) fn change(
-    policy: &Policy,
-    (owner, in_force): (&Owner, &Overrides),
-    own: &mut Amounts,
-    (name, amount): &(String, Amount),
-) -> Result<()> {
-    let place = format!("ownCaps.{name}");
-    let refusal = |cause: &str| invalid(&place, format!("{place}: {cause}"));
-    ensure!(
-        limit_and_value(name).1.is_none(),
-        refusal("a tenant's own cap is for a whole limit")
-    );
-    let Some(limit) = policy.limit(name) else {
-        // A record may name a limit that the policy has since lost.
-        let is_lifted = amount.is_none() && own.remove(name).is_some();
-        ensure!(is_lifted, refusal(&unknown_limit(policy, name)));
-        return Ok(());
-    };
-    let Some(figure) = amount.figure_in(limit.unit).map_err(|it| refusal(&it))? else {
-        own.remove(&limit.stored_name);
-        return Ok(());
-    };
-    let mut with_it = as_shown(policy, in_force);
-    let of_operator = with_it.caps.insert(name.clone(), figure);
-    if let Some(most) = of_operator.filter(|most| figure > *most) {
-        return Err(refusal(&format!(
-            "{figure} is above the operator's cap of {most}"
-        )));
-    }
-    let root = FieldPath::default();
-    let faults = without_effect(policy, owner.kind, &with_it, owner.plan, &root);
-    let its_path = root.field("caps").field(name);
-    if let Some(fault) = faults.iter().find(|fault| fault.path == its_path) {
-        return Err(refusal(&fault.cause));
-    }
-    own.insert(limit.stored_name.clone(), figure);
-    Ok(())
 }
 
 fn take_prefixed(amounts: &mut Amounts, prefix: &str) -> Amounts {

@@ -12,8 +12,8 @@ use tollgate_core::policy::{
     limit_and_value,
 };
 
-use crate::changes::as_shown;
 use crate::fault::forbidden;
+use crate::renaming::with_current_names;
 
 /// How long a grant or a block of support's can last.
 pub const LONGEST: Millis = 7 * DAY;
@@ -70,7 +70,7 @@ pub(crate) fn check_beside_tenant(
         _ => limit.name.clone(),
     };
     let (all, of_support) = (
-        as_shown(policy, &tenant.overrides),
+        with_current_names(policy, &tenant.overrides),
         grants_in(policy, &tenant.overrides),
     );
     check_no_admin_s_grant((&all, &of_support), &name, time.start)
@@ -84,7 +84,7 @@ pub fn grants_in(policy: &Policy, overrides: &Overrides) -> Vec<Temporary> {
         temporary,
         ..Overrides::default()
     };
-    as_shown(policy, &only_those).temporary
+    with_current_names(policy, &only_those).temporary
 }
 
 /// Takes the twins out of a record, and gives the grants that they stand for.
