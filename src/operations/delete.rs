@@ -15,12 +15,12 @@ use tollgate_core::policy::{Attribute, BlockTarget, Directory, KeyRecord};
 use crate::counter_name::{CounterName, spelt};
 use crate::fault::{no_such_key, no_such_tenant};
 use crate::feed::purge_histories;
+use crate::former_billing_days;
 use crate::history_index::HistoryIndex;
 use crate::progress::progress;
 use crate::records::RedisDirectory;
 use crate::redis_link::command;
 use crate::sessions::PortalSessions;
-use crate::statement::billing_days;
 use crate::{blocks, journal, wait_for_replicas};
 
 /// A longer `cache` than this is not waited for.
@@ -104,7 +104,7 @@ impl RedisDirectory<'_> {
         // A record that cannot be read must not hold up its deletion.
         let record = self.tenant_in_force(&tenant).unwrap_or_default();
         if let Some(day) = record.and_then(|record| record.billing_day) {
-            billing_days::note_former(self.policy, self.link, &tenant, day)?;
+            former_billing_days::note(self.policy, self.link, &tenant, day)?;
         }
         // Both before and after, so that no session sees a tenant that is made again under this name.
         let sessions = PortalSessions::of(self.policy, &tenant);
@@ -138,7 +138,7 @@ impl RedisDirectory<'_> {
             blocks: self.delete_blocks(tenant, key)?,
         };
         if purge && key.is_none() {
-            let name = billing_days::name(self.policy, tenant);
+            let name = former_billing_days::name(self.policy, tenant);
             self.link.ask::<()>(command("DEL", name))?;
         }
         wait_for_replicas(self.link)?;

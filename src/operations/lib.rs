@@ -15,6 +15,7 @@ pub mod export;
 pub mod fault;
 pub mod feed;
 mod figures;
+mod former_billing_days;
 mod guarded;
 pub mod health;
 mod history;

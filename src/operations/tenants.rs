@@ -15,10 +15,10 @@ use crate::changes::{
     Author, Changes, Owner, REMOVAL_IS_AT_ONCE, as_shown, remove_temporary, temporary_in_force,
 };
 use crate::fault::{Blame, invalid, no_such_tenant};
+use crate::former_billing_days;
 use crate::input::check_tenant;
 use crate::page::{Page, PageRequest};
 use crate::records::{RedisDirectory, validate_key};
-use crate::statement::billing_days;
 use crate::terms::{AttributeChanges, set_attributes};
 use crate::{Decimal, ensure_no_eviction, own_caps, wait_for_replicas};
 
@@ -158,7 +158,7 @@ impl RedisDirectory<'_> {
             let former_day = record.billing_day.unwrap_or(1);
             changes.apply(policy, &mut record, now)?;
             if record.billing_day.unwrap_or(1) != former_day {
-                billing_days::note_former(policy, directory.link, &tenant, former_day)?;
+                former_billing_days::note(policy, directory.link, &tenant, former_day)?;
             }
             change.write_tenant(str::from_utf8(&stored)?, record.to_stored().to_string());
             Ok(directory.commit(&change)?.then_some(record))

@@ -59,6 +59,18 @@ impl Calendar {
     }
 }
 
+impl Zone {
+    /// The day of this zone that `time` lies in.
+    pub fn day_around(self, time: Millis) -> Range<Millis> {
+        // A calendar takes thousands of instructions.
+        if self == Self::UTC {
+            return time - time % DAY..time - time % DAY + DAY;
+        }
+        let (period, zone) = (Period::Day, self);
+        Calendar { period, zone }.around(time)
+    }
+}
+
 impl Period {
     /// The day that begins the window of the day, week, month or year `offset` after today's.
     fn first_day(self, today: Date, offset: i32) -> Option<Date> {

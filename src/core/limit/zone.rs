@@ -2,15 +2,13 @@
 
 use std::hash::{Hash, Hasher};
 use std::io::Read;
-use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 use flate2::bufread::DeflateDecoder;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::calendar::{Calendar, Period};
-use super::units::{DAY, HOUR, Millis};
+use super::units::{HOUR, Millis};
 
 /// Written by `build.rs`: each zone's name and its rules, each behind its length in two bytes, all deflated.
 const PACKED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/zones"));
@@ -58,16 +56,6 @@ impl Zone {
             .and_then(|time| Timestamp::from_millisecond(time).ok())
             .map_or(0, |moment| self.0.to_offset(moment).seconds());
         time.saturating_add_signed(i64::from(offset) * 1000)
-    }
-
-    /// The day of this zone that `time` lies in.
-    pub fn day_around(self, time: Millis) -> Range<Millis> {
-        // A calendar takes thousands of instructions.
-        if self == Self::UTC {
-            return time - time % DAY..time - time % DAY + DAY;
-        }
-        let (period, zone) = (Period::Day, self);
-        Calendar { period, zone }.around(time)
     }
 
     /// As in `Europe/Berlin`.

@@ -6,8 +6,8 @@ use tollgate_core::policy::{KeyRecord, Policy, parse_digest};
 
 use super::file::Item;
 use crate::counter_name::CounterName;
+use crate::former_billing_days;
 use crate::journal::is_list;
-use crate::statement::billing_days;
 use crate::{blocks, change_log};
 
 /// The day on which the clocks go forward.
@@ -62,7 +62,7 @@ impl<'a> Kinds<'a> {
             now,
             prefix: [keyspace::PREFIX, name, ":"].concat(),
             labels: keyspace::labels(name),
-            billing_days: billing_days::name(policy, ""),
+            billing_days: former_billing_days::name(policy, ""),
             starts,
             whole,
         }

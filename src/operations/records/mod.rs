@@ -5,6 +5,7 @@
 
 mod change;
 mod commit;
+mod count;
 mod directory;
 mod index;
 mod lookup;

@@ -1,4 +1,5 @@
--- Notes that a session has sent a form. KEYS are the forms that it has sent, this one's answer, and a name that holds nothing.
+-- Notes that a session has sent a form.
+-- KEYS are the forms that it has sent, this one's answer, and a name that holds nothing.
 -- ARGV has the form, how long the session lasts, how many forms are kept, and how long an answer is waited for.
 -- Replies with 1 if the form is new, and else with 0 and any answer that it has.
 

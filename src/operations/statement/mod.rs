@@ -1,7 +1,7 @@
 //! One tenant's billing period: what it used, and what became of its credit.
 
 mod balance;
-pub(crate) mod billing_days;
+mod billing_days;
 mod checkpoints;
 mod month;
 mod sheet;
@@ -15,6 +15,7 @@ use tollgate_core::limit::{Millis, Zone};
 use tollgate_core::policy::{Limit, Policy};
 
 use crate::fault::{conflict, invalid, no_such_tenant};
+use crate::former_billing_days;
 use crate::history_index::HistoryIndex;
 use crate::known_tenant::KnownTenant;
 use crate::redis_link::Link;
@@ -85,7 +86,7 @@ pub fn read(policy: &Policy, link: &mut Link, wanted: &Wanted) -> Result<Stateme
     };
     let former = match wanted.billing_day {
         Some(_) => Vec::new(),
-        None => billing_days::read_former(policy, link, &tenant.name)?,
+        None => former_billing_days::read(policy, link, &tenant.name)?,
     };
     // A tenant that was deleted keeps its last day.
     let last_day = former.last().filter(|_| !tenant.exists);

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use super::admissions::Admissions;
 use super::entries::MAX_ENTRIES_PER_CALL;
 use super::outbox::{Outbox, Room};
-use super::script::{Options, Script, ScriptCall};
+use super::script::{Options, SOURCE, Script, ScriptCall};
 use super::settlement::Settlement;
 use super::work::Work;
 use crate::bridge::resp::Reply;
@@ -102,7 +102,7 @@ impl Counters {
                 ..Options::new(&self.policy, &server)
             };
             for mut settlement in self.outbox.take_all(hash_slot, &server, now) {
-                match room_for_entries.checked_sub(settlement.bytes_for_entries()) {
+                match room_for_entries.checked_sub(settlement.bytes_for_entries(&SOURCE)) {
                     Some(left) => room_for_entries = left,
                     None => self.outbox.give_up_entries(&mut settlement),
                 }

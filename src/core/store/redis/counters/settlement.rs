@@ -1,7 +1,6 @@
 //! Debts in one hash slot that Redis applies together, and once.
 
 use super::entries::{Entries, bytes_of};
-use super::script::SOURCE;
 use crate::charge::Debt;
 use crate::limit::{HOUR, Millis};
 use crate::store::clocks::Uptime;
@@ -75,10 +74,10 @@ impl Settlement {
         }
     }
 
-    /// At most what its entries add to a command that has the script's text.
-    pub(super) fn bytes_for_entries(&self) -> usize {
+    /// At most what its entries add to a command that has this script's text.
+    pub(super) fn bytes_for_entries(&self, script: &str) -> usize {
         let entries = self.entries.iter().flat_map(|it| &it.entries);
-        let of_command = SOURCE.len() * usize::from(self.debts.is_empty());
+        let of_command = script.len() * usize::from(self.debts.is_empty());
         of_command + entries.map(bytes_of).sum::<usize>()
     }
 
