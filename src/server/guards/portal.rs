@@ -37,8 +37,6 @@ const FORMS_OF_A_TENANT: (u32, u64) = (60, 1000);
 /// How many of one tenant's calls can be open, and how many of those at work. That leaves threads for the others.
 const MOST_OPEN: usize = 16;
 const MOST_AT_WORK: usize = 2;
-/// A download keeps a thread for long, so a tenant gets one at a time, and all tenants together half of the threads.
-static DOWNLOADS: Semaphore = Semaphore::const_new(2);
 
 /// What the portal is, as the operator has said.
 pub struct PortalSettings {
@@ -66,6 +64,7 @@ struct Customers {
 struct Places {
     open: Semaphore,
     at_work: Semaphore,
+    /// Tenants take turns to download, so each has only one in that queue.
     download: Semaphore,
 }
 
@@ -160,9 +159,7 @@ impl Customers {
                 return Wait(Duration::from_secs(1)).into_response();
             };
             let _download = match kind {
-                Kind::Download => {
-                    Some((places.download.acquire().await, DOWNLOADS.acquire().await))
-                }
+                Kind::Download => Some(places.download.acquire().await),
                 _ => None,
             };
             let _at_work = places.at_work.acquire().await;
