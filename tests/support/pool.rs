@@ -18,8 +18,8 @@ const LISTENERS: (&str, &str) = ("listener_manager.lds", "envoy.config.listener.
 const VMS: &str = "wasm.envoy.wasm.runtime.v8.active";
 
 static IDLE: Mutex<Vec<Member>> = Mutex::new(Vec::new());
-/// The kinds that have been started. It is locked during a start, since one compiles on all cores.
-static STARTED: Mutex<Vec<Kind>> = Mutex::new(Vec::new());
+/// The kinds that have been started, and when each was ready. It is locked during a start, which uses all cores.
+static STARTED: Mutex<Vec<(Kind, Instant)>> = Mutex::new(Vec::new());
 /// A start takes about this long, so a test first waits as long for another to give its Envoy back.
 const PATIENCE: Duration = Duration::from_secs(3);
 
@@ -81,22 +81,25 @@ impl Member {
             bootstrap,
             arguments.iter().map(|it| it.to_string()).collect(),
         );
-        let mut since = Instant::now();
+        let since = Instant::now();
         loop {
             let mut idle = IDLE.lock().unwrap();
             if let Some(place) = idle.iter().position(|idle| idle.kind == kind) {
                 return idle.swap_remove(place);
             }
             drop(idle);
+            let has_waited = |(other, ready_at): &(Kind, Instant)| {
+                *other != kind || since.max(*ready_at).elapsed() > PATIENCE
+            };
             match STARTED.try_lock() {
-                Ok(started) if started.contains(&kind) && since.elapsed() < PATIENCE => {}
-                Ok(mut started) => {
-                    started.push(kind.clone());
-                    return Self::start(kind);
+                Ok(mut started) if started.iter().all(has_waited) => {
+                    let member = Self::start(kind.clone());
+                    started.push((kind, Instant::now()));
+                    return member;
                 }
-                Err(TryLockError::WouldBlock) => since = Instant::now(),
                 // A start has failed its test.
                 Err(TryLockError::Poisoned(_)) => STARTED.clear_poison(),
+                Ok(_) | Err(TryLockError::WouldBlock) => {}
             }
             pause(10);
         }

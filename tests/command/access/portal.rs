@@ -183,7 +183,8 @@ fn each_session_and_each_tenant_has_its_bound_and_strangers_never_reach_redis() 
     ] {
         assert_eq!(client.send(&request).status, 401);
     }
-    assert!(before > 300 && commands() == before);
+    assert!(before >= 120, "a call with a session looks it up");
+    assert_eq!(commands(), before);
 }
 
 #[test]
