@@ -36,6 +36,7 @@ static ON_THE_TEST_S_CLOCK: LazyLock<String> = LazyLock::new(|| {
             "'PX', format('%d', finish - now)",
             "'PXAT', format('%d', finish)",
         )
+        .replace("try('PTTL', name)", "try('PEXPIRETIME', name) - now")
         .replace("uptime_in_seconds", "an uptime that is not told")
         .replace(
             "now + redis.call('PTTL', KEYS[i])",

@@ -243,6 +243,8 @@ fn the_api_finds_a_new_history_and_a_new_notice_with_no_scan_and_no_full_pass() 
             eventually("both are listed", || {
                 ["export", "notices"].map(count) == [earlier + 1; 2]
             });
+            // The export goes on scanning until one of its scans has found a history.
+            assert_eq!(count("export"), earlier + 1);
             // From now on a scan fails. The slow pass would need an hour.
             gate.nodes
                 .iter()

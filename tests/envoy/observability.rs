@@ -15,13 +15,12 @@ fn queries(value: &Value, found: &mut Vec<String>) {
 
 #[test]
 fn metrics_have_labels_no_series_for_a_key_and_all_that_the_dashboard_and_alerts_ask_for() {
-    let mut gate = Gate::start(
-        Store::Redis,
-        &limits(json!([
-            {"name": "key.read", "limit": 2},
-            {"algorithm": "concurrency", "limit": 1, "wait": "1s", "match": [{"paths": ["/queued"]}]},
-        ])),
-    );
+    let mut policy = limits(json!([
+        {"name": "key.read", "limit": 2},
+        {"algorithm": "concurrency", "limit": 1, "wait": "1s", "match": [{"paths": ["/queued"]}]},
+    ]));
+    policy["journal"] = "1d".into();
+    let mut gate = Gate::start(Store::Redis, &policy);
     let series = |gate: &Gate| gate.ask_admin(&get("/stats/prometheus?filter=tollgate_"));
     assert_eq!(
         gate.passes(&get("/").key("k"), 5) + gate.passes(&get("/"), 1),

@@ -46,9 +46,23 @@ function commands.PEXPIREAT(name, expiry) expiries[name] = live(name) and tonumb
 
 function commands.PTTL(name) return not live(name) and -2 or expiries[name] and expiries[name] - now or -1 end
 
+-- For each sorted set, a score that none of its members is below. It spares most walks through a large set.
+local floors = setmetatable({}, { __mode = 'k' })
+
+local function has_none_up_to(set, most)
+  if not floors[set] then
+    floors[set] = math.huge
+    for _, score in pairs(set) do floors[set] = math.min(floors[set], score) end
+  end
+  return most < floors[set]
+end
+
 function commands.ZADD(name, ...)
-  local words = { ... }
-  for i = 1, #words, 2 do members(name)[words[i + 1]] = tonumber(words[i]) end
+  local words, set = { ... }, members(name)
+  for i = 1, #words, 2 do
+    local score = tonumber(words[i])
+    set[words[i + 1]], floors[set] = score, floors[set] and math.min(floors[set], score)
+  end
 end
 
 function commands.SADD(name, member) members(name)[member] = 0 end
@@ -57,11 +71,13 @@ function commands.ZREM(name, member) members(name)[member] = nil end
 
 function commands.ZCOUNT(name, above, most)
   local count, low, high = 0, above == '-inf' and -1 or tonumber(above:sub(2)), tonumber(most) or math.huge
-  for _, score in pairs(live(name) or {}) do count = count + (score > low and score <= high and 1 or 0) end
+  if not live(name) or has_none_up_to(live(name), high) then return 0 end
+  for _, score in pairs(live(name)) do count = count + (score > low and score <= high and 1 or 0) end
   return count
 end
 
 function commands.ZREMRANGEBYSCORE(name, _, most)
+  if has_none_up_to(members(name), tonumber(most)) then return end
   for member, score in pairs(members(name)) do
     if score <= tonumber(most) then values[name][member] = nil end
   end
