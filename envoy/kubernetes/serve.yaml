@@ -15,15 +15,15 @@ spec:
           args:
             - serve
             - --policy=/etc/tollgate/policy.yaml
-            - --listen=0.0.0.0:8080
-            - --portal=0.0.0.0:8081
+            - --listen=0.0.0.0:9080
+            - --portal=0.0.0.0:9081
             - --portal-url=https://usage.example.com
           env:
             - {name: TOLLGATE_REDIS, valueFrom: {secretKeyRef: {name: tollgate, key: redis}}}
             - {name: TOLLGATE_ADMIN_TOKEN, valueFrom: {secretKeyRef: {name: tollgate, key: admin-token}}}
             - {name: TOLLGATE_PORTAL_SECRET, valueFrom: {secretKeyRef: {name: tollgate, key: portal-secret}}}
           # The sign-in page needs no Redis, so in an outage the pod stays and can say what is wrong.
-          readinessProbe: {httpGet: {path: /sign-in, port: 8080}}
+          readinessProbe: {httpGet: {path: /sign-in, port: 9080}}
           resources: {requests: {cpu: 100m, memory: 128Mi}}
           securityContext:
             allowPrivilegeEscalation: false
@@ -46,11 +46,11 @@ kind: Service
 metadata: {name: tollgate}
 spec:
   selector: {app: tollgate}
-  ports: [{name: http, port: 8080}]
+  ports: [{name: http, port: 8080, targetPort: 9080}]
 ---
 apiVersion: v1
 kind: Service
 metadata: {name: tollgate-portal}
 spec:
   selector: {app: tollgate}
-  ports: [{name: http, port: 8081}]
+  ports: [{name: http, port: 8081, targetPort: 9081}]

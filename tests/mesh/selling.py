@@ -37,7 +37,7 @@ class Backend:
         (user.cluster.folder / "envoy").symlink_to(ROOT / "envoy")
         user.shell(steps("kubernetes.md", "Deploy it"))
         user.shell(steps("kubernetes.md", f"Publish the portal on {control_plane}"))
-        self.address = f"{user.pod('tollgate').address}:8080"
+        self.address = f"{user.pod('tollgate').address}:9080"
         secret = user.cluster.get("--namespace tollgate secret tollgate")
         self.token = base64.b64decode(secret["data"]["admin-token"]).decode()
 
