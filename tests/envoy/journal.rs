@@ -212,7 +212,8 @@ fn neither_a_flood_of_refusals_nor_a_full_redis_costs_a_call_its_verdict_or_its_
     eventually("the refusals are counted", || {
         refusals_counted(&tollgate, "--tenant acme") == 1500
     });
-    assert_eq!(kept(), 500);
+    // A call whose last cost is 0 has no debt left to take its entry along.
+    eventually("each call has its entry", || kept() == 500);
 
     // With 20 MB of others' data, about 90 % of the memory is in use, whatever the connections take.
     redis.ask::<u64>("SETRANGE ballast 20000000 x");
