@@ -24,6 +24,12 @@ fn expect_open(envoy: &Envoy, streams: u64) {
     envoy.expect_metric(&["downstream_rq_active", "api"], streams);
 }
 
+/// Returns once Redis has turned a waiter away again and again, so that it has surely begun to wait.
+fn expect_tries(redis: &Redis) {
+    let asked = redis.scripts_run();
+    eventually("they have asked again", || redis.scripts_run() > asked + 5);
+}
+
 /// The status, and whether the request has waited.
 fn answer(stream: TcpStream) -> (u16, bool) {
     let (line, headers) = read_head(&mut BufReader::new(stream)).unwrap();
@@ -86,6 +92,7 @@ fn a_client_that_leaves_a_revoked_key_and_a_block_end_a_wait_which_has_cost_noth
     let [leaver, of_revoked, of_blocked, patient] =
         [&good, &revoked, &blocked, &good].map(|key| get("/").key(key).open(gate.port));
     expect_open(&gate, 5);
+    expect_tries(&gate.nodes[0]);
     drop(leaver);
     tollgate.pipe(&revoked, "keys revoke").ok();
     tollgate.run("block --tenant blocked").ok();
@@ -123,10 +130,9 @@ fn a_wait_outlasts_a_policy_update_and_ends_when_the_store_fails() {
         .header("reply-after", "30000")
         .open(envoy.port);
     eventually("the slot is taken again", || upstream.hits() == 4);
-    let asked = redis.scripts_run();
     let waiters = [(); 3].map(|()| get("/").key("k").open(envoy.port));
     expect_open(&envoy, 4);
-    eventually("they have asked again", || redis.scripts_run() > asked + 5);
+    expect_tries(&redis);
     redis.process.kill();
     assert_eq!(waiters.map(answer), [(503, true); 3]);
 }
@@ -168,7 +174,8 @@ fn a_call_to_a_model_waits_with_its_body_and_is_lowered_to_what_is_left_by_then(
     let mut policy = limits(json!([one_slot(), tokens]));
     policy["llm"] = json!({"models": {"m": {}}});
     for store in [Store::Local, Store::Redis] {
-        let gate = Gate::before(language_model(), store, &policy, |_| {});
+        let one_worker = |config| Envoy::with_workers(config, 1);
+        let gate = Gate::on(one_worker, language_model(), store, &policy, |_| {});
         let call = |most: u64| {
             let body = json!({"model": "m", "max_tokens": most});
             post("/v1/chat/completions").key("k").body(body.to_string())
@@ -178,6 +185,10 @@ fn a_call_to_a_model_waits_with_its_body_and_is_lowered_to_what_is_left_by_then(
         let response = std::thread::scope(|scope| {
             let waiter = scope.spawn(|| gate.send(&call(9000)));
             expect_open(&gate, 2);
+            // The worker answers this only after it has asked the store about the waiter.
+            let unknown_model = call(1).body(json!({"model": "other"}).to_string());
+            assert_eq!(gate.send(&unknown_model).status, 403);
+            gate.nodes.iter().for_each(expect_tries);
             gate.upstream.release();
             waiter.join().unwrap()
         });
