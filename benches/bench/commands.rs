@@ -34,7 +34,7 @@ pub fn optimised() -> PathBuf {
 }
 
 fn keys_per_second(keys: usize) -> f64 {
-    let redis = Redis::durable();
+    let redis = Redis::with(&["--appendonly", "yes"], None);
     let mut tollgate =
         Tollgate::with_policy(&with_directory(json!([{"limit": 3}]))).on(redis.url());
     tollgate.program = optimised();

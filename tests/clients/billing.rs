@@ -164,6 +164,9 @@ fn all_agree_with_the_upstream(flags: &str, redis: &mut Redis) {
 
     let ledger = ledger.lock().unwrap().clone();
     assert_eq!(ledger.len(), 6);
+    eventually("the export equals the ledger", || {
+        tollgate.exported("tokens") == ledger.values().sum::<u64>()
+    });
     eventually("the feed equals the ledger", || {
         let billed = receiver.ledger();
         assert!(billed.iter().all(|(caller, used)| *used <= ledger[caller]));

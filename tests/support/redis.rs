@@ -8,6 +8,9 @@ use super::process::program;
 use super::reaper::{reaped, scratch};
 use super::{Process, eventually, free_port, read};
 
+/// Under `everysec`, Redis puts off writing to its file while the disk is busy, so a kill could lose what it has confirmed.
+const DURABLE: [&str; 4] = ["--appendonly", "yes", "--appendfsync", "no"];
+
 pub struct Redis {
     /// Plain and open, for the test itself.
     pub port: u16,
@@ -32,12 +35,12 @@ impl Redis {
 
     /// One that keeps its data through a restart.
     pub fn durable() -> Self {
-        Self::with(&["--appendonly", "yes"], None)
+        Self::with(&DURABLE, None)
     }
 
     /// Starts it again, so that from now on it keeps its data through a restart.
     pub fn make_durable(&mut self) {
-        self.server.args(["--appendonly", "yes"]);
+        self.server.args(DURABLE);
         self.restart_empty();
     }
 
