@@ -3,7 +3,7 @@ POLICY ?= booking-api
 STORE ?=
 PORT ?= 10000
 # Most tests wait more than they work.
-THREADS ?= 6
+THREADS ?= 8
 FUZZ_SECONDS ?= 15
 FUZZ_SEED ?= 1
 # With `dev`, the package takes the unoptimised command, which saves minutes.
@@ -41,7 +41,7 @@ MESH_TOOLS := envoy redis-server python-packages etcd kube-apiserver kube-contro
 MESH_TOOLS += docker-registry skopeo bwrap ip iptables openssl
 LINTERS := luacheck shellcheck go node npm node-packages python-packages actionlint
 
-.PHONY: build command debug-command run demo tools test test-unit test-races test-wasm test-clients test-deploy test-install test-mesh test-versions fuzz
+.PHONY: build command debug-command run demo tools test test-floods test-envoy test-command test-unit test-races test-wasm test-clients test-deploy test-install test-mesh test-versions fuzz
 .PHONY: test-browser screenshot test-upgrade fuzzer lint lint-rust lint-fuzzer lint-others bench instructions profile test-instructions dist examples
 
 build:
@@ -65,22 +65,36 @@ debug-command:
 tools:
 	@env -u CARGO_TARGET_DIR $(NEED) c++ $(LINTERS) $(TEST_TOOLS) $(WASM_TOOLS) $(CLIENT_TOOLS) $(BROWSER_TOOLS) $(DEPLOY_TOOLS) envoy-newest valgrind
 
-# These flood an Envoy at the default timeout. They run alone, since other tests could keep it from the CPU for seconds.
-FLOODS := isolation::
 # ONLY=word runs the tests with that word in their names.
+# The tests in Envoy mostly wait, so the others run beside them. The unit tests have no deadline, and take what is left.
 test: build
 	@$(NEED) $(TEST_TOOLS)
-	$(TEST) --lib --test command --test envoy -- --test-threads $(THREADS) $(or $(ONLY),--skip $(FLOODS))
-	$(if $(ONLY),,$(TEST) --lib --test envoy -- --test-threads 1 $(FLOODS))
+	$(TEST) --lib --test product --no-run
+	@$(MAKE) --no-print-directory --keep-going --output-sync -j3 test-unit test-envoy test-command \
+		PRIORITY="nice -n 19" FIRST=$(if $(ONLY),,test-floods)
+
+# These flood an Envoy at the default timeout. They run alone, since other tests could keep it from the CPU for seconds.
+FLOODS := isolation::
+test-floods: build
+	@$(NEED) $(TEST_TOOLS)
+	$(TEST) --test product -- --test-threads 1 $(FLOODS)
+
+test-envoy: build $(FIRST)
+	@$(NEED) $(TEST_TOOLS)
+	$(TEST) --test product -- --test-threads $(THREADS) --skip command:: $(or $(ONLY),--skip $(FLOODS))
+
+test-command: build $(FIRST)
+	@$(NEED) $(TEST_TOOLS)
+	$(TEST) --test product -- --test-threads 3 --skip envoy:: $(ONLY)
 
 # Needs no Envoy, no Redis and no module.
 test-unit:
-	$(TEST) --lib -- $(ONLY)
+	$(PRIORITY) $(TEST) --lib -- $(ONLY)
 
 # Every pair of admin operations, interleaved at every step. `make test` takes only some pairs.
 test-races:
 	@$(NEED) redis-server
-	$(TEST) --test command -- --ignored races::
+	$(TEST) --test product -- --ignored races::
 
 # On wasip1 the runner would run nothing and say nothing, hence this target and the count.
 test-wasm:
@@ -139,7 +153,7 @@ test-versions: build
 	@set -e; for pair in $(VERSIONS); do \
 		export ENVOY=$${pair%:*} REDIS_SERVER=$${pair#*:}; \
 		$$ENVOY --version; $$REDIS_SERVER --version; \
-		$(TEST) --test envoy -- --test-threads $(THREADS) $(ONLY); \
+		$(TEST) --test product -- --test-threads $(THREADS) --skip command:: $(ONLY); \
 	done
 
 # The count that is recorded is the pinned Envoy's, whichever is on PATH.

@@ -1,6 +1,6 @@
 //! `test`.
 
-use crate::as_saved_elsewhere;
+use crate::command::as_saved_elsewhere;
 use crate::support::*;
 
 #[test]

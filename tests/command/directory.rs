@@ -1,6 +1,6 @@
 //! `keys`, `tenants`, `usage` and `reset`. `tests/envoy/directory.rs` shows their effect on traffic.
 
-use crate::as_saved_elsewhere;
+use crate::command::as_saved_elsewhere;
 use crate::support::*;
 
 fn start() -> (Redis, Tollgate) {

@@ -27,7 +27,8 @@ fn column(rows: &Value, name: &str) -> Vec<Value> {
 fn a_month_is_exported_by_the_hours_of_its_own_time_zone() {
     let mut policy = policy();
     policy["limits"][0]["time_zone"] = "Asia/Kolkata".into();
-    let gate = Gate::start(Store::Redis, &policy);
+    let redis = Redis::start();
+    let on_redis = |policy: &Value| Tollgate::with_policy(policy).on(redis.url());
     // 2027-01-01T00:00+05:30
     let start = 499_650.5;
     for (hour, used) in [
@@ -36,15 +37,15 @@ fn a_month_is_exported_by_the_hours_of_its_own_time_zone() {
         (start + 743.0, 3),
         (start + 744.0, 4),
     ] {
-        add(&gate.nodes[0], "acme", "calls", hour, used);
+        add(&redis, "acme", "calls", hour, used);
     }
     let period = "usage --all --from 2027-01-01T00:00+05:30 --to 2027-02-01T00:00+05:30";
-    let rows = gate.command(&policy).json(period);
+    let rows = on_redis(&policy).json(period);
     assert_eq!(
         (column(&rows, "used"), &rows[0]["hour"]),
         (vec![json!(2), json!(3)], &json!("2026-12-31T18:30:00Z"))
     );
-    gate.command(&self::policy())
+    on_redis(&self::policy())
         .run(period)
         .fails_with("not the start of one");
 

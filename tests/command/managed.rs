@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use crate::races::turns::Messages;
+use crate::command::races::turns::Messages;
 use crate::support::*;
 
 /// Stands before `redis`, and keeps only these fields of `INFO replication`.

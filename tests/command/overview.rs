@@ -143,7 +143,7 @@ fn the_overview_holds_each_caller_to_its_own_limit() {
             .exec(&mut redis.connect())
             .unwrap();
     }
-    (1..=9).for_each(|figure| crate::serve::add_notice(redis, figure));
+    (1..=9).for_each(|figure| crate::command::serve::add_notice(redis, figure));
 
     let page = console.overview();
     assert_says(
@@ -198,7 +198,7 @@ fn the_overview_says_what_ails_redis_and_the_webhook() {
     );
     assert_says(&console.overview(), &["Webhook for notices Healthy"]);
 
-    crate::serve::add_notice(&console.redis, 80);
+    crate::command::serve::add_notice(&console.redis, 80);
     eventually("the failure shows", || {
         console
             .words("/")

@@ -1,7 +1,7 @@
 //! `check`, `explain`, `schema`, and help.
 
+use crate::command::{as_saved_elsewhere, manual};
 use crate::support::*;
-use crate::{as_saved_elsewhere, manual};
 
 fn booking() -> Tollgate {
     Tollgate::with_policy(&shipped_policy("booking-api"))

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use crate::as_saved_elsewhere;
+use crate::command::as_saved_elsewhere;
 use crate::support::*;
 
 fn text_line(second: u32, address: &str, status: u16) -> String {

@@ -3,7 +3,7 @@
 use tollgate_core::keyspace::hash_slot;
 use tollgate_core::limit::{Algorithm, Counter, DAY};
 
-use crate::races::cluster_of_one;
+use crate::command::races::cluster_of_one;
 use crate::support::*;
 
 fn start(redis: &Redis) -> Tollgate {

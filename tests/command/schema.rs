@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use tollgate_core::policy::Policy;
 use tollgate_core::policy::fields::{self, Field, Presence, Section, Shape};
 
-use crate::manual::links;
+use crate::command::manual::links;
 use crate::support::*;
 
 /// The reference's first page, which names each field of a policy's top and of a limit.

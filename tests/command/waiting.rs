@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use tollgate_core::keyspace::{self, hash_slot};
 
-use crate::races::cluster_of_one;
+use crate::command::races::cluster_of_one;
 use crate::support::*;
 
 fn is_unanswered(call: TcpStream) -> bool {

@@ -16,13 +16,13 @@ impl Hook {
     /// `answer` gives the status and any headers for each try, by its number from 0.
     fn answering(answer: impl Fn(usize) -> &'static str + Send + Sync + 'static) -> Self {
         let (redis, tries) = (Redis::start(), AtomicUsize::new(0));
-        (1..=2).for_each(|figure| crate::serve::add_notice(&redis, figure));
+        (1..=2).for_each(|figure| crate::command::serve::add_notice(&redis, figure));
         let receiver = Upstream::answering(move |_, stream| {
             let answer = answer(tries.fetch_add(1, Ordering::SeqCst));
             write!(stream, "HTTP/1.1 {answer}\r\ncontent-length: 0\r\n\r\n")
         });
         Self {
-            tollgate: crate::serve::shop(redis.url()),
+            tollgate: crate::command::serve::shop(redis.url()),
             redis,
             receiver,
         }

@@ -1,6 +1,6 @@
 //! So much included in each period, then credit, some of which expires.
 
-use crate::ledger::call;
+use crate::envoy::ledger::call;
 use crate::support::*;
 
 fn plan(window: &str) -> Value {
@@ -87,13 +87,13 @@ fn a_plan_s_allowance_and_a_gift_show_in_the_usage_path_and_the_command_and_outl
 }
 
 #[test]
-fn through_kills_periods_and_an_expiry_the_balance_s_equation_holds() {
+fn through_a_lost_proxy_a_kill_of_redis_periods_and_an_expiry_the_balance_s_equation_holds() {
     for store in [Store::Redis, Store::Cluster] {
         let (policy, upstream, (flags, mut nodes)) = (plan("1s"), Upstream::start(), store.start());
         nodes[0].make_durable();
         let tollgate = Tollgate::with_policy(&policy).on(nodes[0].url());
         let config = || render(&policy, upstream.port, &flags);
-        let (survivor, mut doomed) = (Envoy::start(config()), Envoy::alone(config()));
+        let (survivor, mut doomed) = (Envoy::start(config()), Envoy::start(config()));
         // On a cluster, the first lies on the node that is killed.
         let tenant = &Cluster::tenants(1)[0];
         let secret = tollgate.create_key(tenant, "app");
@@ -107,7 +107,7 @@ fn through_kills_periods_and_an_expiry_the_balance_s_equation_holds() {
         let began_at = now();
         let open = call(&secret, 7).header("reply-hold", "").open(doomed.port);
         eventually("the call is upstream", || upstream.hits() == 1);
-        doomed.process.kill();
+        doomed.vanish();
         drop(open);
 
         let load = Load::start(survivor.port, vec![call(&secret, 7); 2]);

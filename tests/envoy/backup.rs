@@ -1,8 +1,8 @@
 //! `backup` and `restore`.
 
-use crate::ledger::{call, hold};
+use crate::envoy::ledger::{call, hold};
+use crate::envoy::updates::reloading;
 use crate::support::*;
-use crate::updates::reloading;
 
 fn policy() -> Value {
     let cost = json!({"response_body": ["tokens"], "reserve": 5});

@@ -3,7 +3,7 @@
 use std::io::{BufReader, Write};
 use std::net::TcpStream;
 
-use crate::doctor::complaints;
+use crate::envoy::doctor::complaints;
 use crate::support::*;
 
 const FORM: &str = "application/x-www-form-urlencoded";

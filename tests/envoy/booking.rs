@@ -4,7 +4,7 @@ use crate::support::*;
 
 fn booking(scenario: impl Fn(&Gate)) {
     on_both_stores(&shipped_policy("booking-api"), |gate| {
-        with_seconds_to_spare(15);
+        with_seconds_to_spare(10);
         scenario(gate);
     });
 }
@@ -181,8 +181,7 @@ fn the_31st_failed_authentication_gets_429_whatever_address_it_claims() {
                 (
                     rejected.standing(),
                     rejected
-                        .challenge()
-                        .as_deref()
+                        .header("www-authenticate")
                         .and_then(|challenge| challenge.split(',').next())
                 ),
                 ((401, 30, 29 - n), Some("Bearer realm=\"booking\""))

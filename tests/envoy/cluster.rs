@@ -2,7 +2,7 @@
 
 use tollgate_core::keyspace::hash_slot;
 
-use crate::faults::assert_closed;
+use crate::envoy::faults::assert_closed;
 use crate::support::*;
 
 /// A key limit and a tenant limit. Each tenant has one key, whose secret is the tenant's name.

@@ -5,8 +5,8 @@ use std::net::TcpStream;
 
 use tungstenite::client::IntoClientRequest;
 
+use crate::envoy::updates::reloading;
 use crate::support::*;
-use crate::updates::reloading;
 
 fn slots(limit: u64, lease: &str) -> Value {
     let mut policy = limits(
@@ -95,7 +95,7 @@ fn a_websocket_holds_its_slot_past_the_lease_and_until_it_closes_or_its_proxy_di
     });
     let redis = Redis::start();
     let config = || render(&Gate::patient(&slots(1, "2s")), echo.port, &redis.flag());
-    let (mut first, second) = (Envoy::alone(config()), Envoy::start(config()));
+    let (mut first, second) = (Envoy::start(config()), Envoy::start(config()));
     let open = |envoy: &Envoy| {
         let mut request = "ws://api.test/".into_client_request().unwrap();
         request
@@ -116,7 +116,7 @@ fn a_websocket_holds_its_slot_past_the_lease_and_until_it_closes_or_its_proxy_di
     while socket.read().is_ok() {}
     expect_free_slots(&second, 1);
     let _orphan = open(&first).unwrap();
-    first.process.kill();
+    first.vanish();
     eventually("the dead proxy's slot expires", || open(&second).is_some());
 }
 

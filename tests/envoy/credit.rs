@@ -1,17 +1,17 @@
 //! Prepaid credit.
 
-use crate::ledger::{call, hold};
+use crate::envoy::ledger::{call, hold};
 use crate::support::*;
 
 /// Each call holds 10.
-fn metered(lease: &str) -> Value {
+pub fn metered(lease: &str) -> Value {
     let cost = json!({"response_body": ["tokens"], "reserve": 10});
     with_directory(
         json!([{"name": "credit", "per": ["tenant"], "algorithm": "balance", "cost": cost, "lease": lease, "history": "1d"}]),
     )
 }
 
-fn customer(tollgate: &Tollgate, tenant: &str, paid: &str) -> String {
+pub fn customer(tollgate: &Tollgate, tenant: &str, paid: &str) -> String {
     let secret = tollgate.create_key(tenant, "app");
     tollgate
         .run(&format!("credit add --tenant {tenant} --id first {paid}"))
@@ -26,7 +26,7 @@ fn standing(tollgate: &Tollgate, tenant: &str) -> Value {
 }
 
 #[track_caller]
-fn expect_standing(tollgate: &Tollgate, tenant: &str, expected: Value) {
+pub fn expect_standing(tollgate: &Tollgate, tenant: &str, expected: Value) {
     eventually(&format!("{tenant} stands at {expected}"), || {
         standing(tollgate, tenant) == expected
     });
@@ -150,60 +150,6 @@ fn a_known_cost_is_paid_only_by_requests_that_run_and_that_count() {
             [left("calls"), left("successes")] == [json!([88, 0]), json!([0, 0])]
         });
     }
-}
-
-#[test]
-fn through_kills_of_a_proxy_and_of_redis_no_one_pays_for_what_did_not_run_or_runs_beyond_its_credit()
- {
-    let (upstream, mut redis, policy) = (Upstream::start(), Redis::durable(), metered("5s"));
-    let tollgate = Tollgate::with_policy(&policy).on(redis.url());
-    let config = || render(&policy, upstream.port, &redis.flag());
-    let (survivor, mut doomed) = (Envoy::start(config()), Envoy::alone(config()));
-    let [steady, stranded] = [("acme", "100000"), ("globex", "30")]
-        .map(|(tenant, paid)| customer(&tollgate, tenant, paid));
-
-    let open: Vec<_> = (0..3)
-        .map(|_| {
-            call(&stranded, 7)
-                .header("reply-hold", "")
-                .open(doomed.port)
-        })
-        .collect();
-    eventually("the calls are upstream", || upstream.hits() == 3);
-    assert_eq!(survivor.send(&call(&stranded, 7)).status, 402);
-    doomed.process.kill();
-    drop(open);
-
-    let load = Load::start(survivor.port, vec![call(&steady, 7); 4]);
-    for _ in 0..2 {
-        redis.process.kill();
-        load.until_some_get(503);
-        redis.revive();
-        load.until_all_get(200);
-    }
-    let ran = load
-        .finish()
-        .iter()
-        .filter(|sample| sample.response.status == 200)
-        .count() as u64;
-    assert_eq!(upstream.hits() as u64, 3 + ran);
-    expect_standing(
-        &tollgate,
-        "acme",
-        json!([100_000 - 7 * ran, 100_000, 7 * ran, 0]),
-    );
-    assert_eq!(tollgate.exported("credit"), 7 * ran);
-
-    expect_standing(&tollgate, "globex", json!([30, 30, 0, 0]));
-    let statuses = race(&[survivor.port], 40, |_| call(&stranded, 10));
-    assert_eq!(
-        statuses
-            .iter()
-            .filter(|response| response.status == 200)
-            .count(),
-        3
-    );
-    expect_standing(&tollgate, "globex", json!([0, 30, 30, 0]));
 }
 
 #[test]

@@ -30,19 +30,10 @@ fn an_operator_s_day_needs_no_reload() {
             redis.flag()
         ))
         .ok();
-    let file = tollgate.write(
-        "envoy.yaml",
-        rendered.replace("/etc/envoy/tollgate.wasm", &module()),
-    );
-    let mut envoy = Process::spawn(program("ENVOY", "envoy").args([
-        "-c",
-        &file,
-        "--concurrency",
-        "2",
-        "--disable-hot-restart",
-    ]));
-    envoy.wait_for_port(port);
-    let call = |secret: &str| Client::new(port).send(&get("/").key(secret));
+    let envoy = Envoy::start(yaml(
+        &rendered.replace("/etc/envoy/tollgate.wasm", &module()),
+    ));
+    let call = |secret: &str| envoy.send(&get("/").key(secret));
     // The promise is that a change is in force everywhere once the cache's time has passed.
     let change = |input: &str, line: &str| {
         tollgate.pipe(input, line).ok();

@@ -1,7 +1,7 @@
 //! `tollgate doctor`, on a Redis and on a running Envoy.
 
+use crate::envoy::updates::reloading;
 use crate::support::*;
-use crate::updates::reloading;
 
 /// The checks that are not ok, each with its level.
 pub fn complaints(tollgate: &Tollgate, flags: &str) -> Vec<String> {
@@ -222,6 +222,7 @@ fn the_recipe_for_callers_without_a_key_passes_though_none_has_come_with_one() {
     ));
     let gate = Gate::start(Store::Redis, &policy);
     assert_eq!(gate.passes(&get("/catalogue/a"), 3), 3);
+    gate.expect_metric(&["decisions_total", "\"anonymous\"", "\"allowed\""], 3);
     let flags = format!("--admin 127.0.0.1:{}", gate.admin);
     assert_eq!(complaints(&Tollgate::with_policy(&policy), &flags), [""; 0]);
 }

@@ -1,6 +1,6 @@
 //! Redis does not roll a script back. Whichever command it refuses, a call is billed once.
 
-use crate::ledger::{call, hold};
+use crate::envoy::ledger::{call, hold};
 use crate::support::*;
 
 /// A tenant who has paid 100, its key, and an Envoy whose Redis user is `tollgate`. That comes last, so that it

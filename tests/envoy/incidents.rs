@@ -1,7 +1,7 @@
 //! Blocks, expiry, deletion and `top`, from the command to a running Envoy.
 
+use crate::envoy::updates::reloading;
 use crate::support::*;
-use crate::updates::reloading;
 
 fn policy(directory: Value) -> Value {
     let mut policy = limits(json!([

@@ -22,6 +22,8 @@ struct Proxy {
     listeners: Vec<Value>,
     clusters: Vec<Value>,
     environment: Vec<(String, String)>,
+    /// Whether Envoy itself reads the variables, for which it must be started anew.
+    needs_environment: bool,
 }
 
 /// Protobuf's Struct, which carries `pluginConfig`, has only doubles.
@@ -78,6 +80,7 @@ impl Proxy {
             listeners: Vec::new(),
             clusters: Vec::new(),
             environment: Vec::new(),
+            needs_environment: false,
         }
     }
 
@@ -123,6 +126,26 @@ impl Proxy {
         }
     }
 
+    /// With each variable's value in place of its name, so that a running Envoy can take it.
+    fn with_values(&self, resource: &Value) -> Value {
+        let mut text = resource.to_string();
+        for (name, value) in &self.environment {
+            for (by_name, by_value) in [
+                (
+                    json!({"environment_variable": name}),
+                    json!({"inline_string": value}),
+                ),
+                (
+                    json!({"host_env_keys": [name]}),
+                    json!({"key_values": {name: value}}),
+                ),
+            ] {
+                text = text.replace(&by_name.to_string(), &by_value.to_string());
+            }
+        }
+        serde_json::from_str(&text).unwrap()
+    }
+
     /// Serves an extension by ECDS, and returns its source.
     fn serve(&self, extension: Value) -> Value {
         let path = self
@@ -139,7 +162,7 @@ impl Proxy {
         let mut sources = Map::new();
         self.manager["use_remote_address"] = (context == "GATEWAY").into();
         for patch in list(&manifests[0]["spec"]["configPatches"]) {
-            let mut value = patch["patch"]["value"].clone();
+            let mut value = self.with_values(&patch["patch"]["value"]);
             let wanted = patch["match"]["proxy"]["metadata"]
                 .as_object()
                 .cloned()
@@ -216,7 +239,7 @@ impl Proxy {
         self.listeners.insert(0, listener);
         self.clusters
             .push(own["static_resources"]["clusters"][0].take());
-        if self.environment.is_empty() {
+        if !self.needs_environment {
             let mut config = self.bootstrap.clone();
             config["static_resources"] =
                 json!({"listeners": self.listeners, "clusters": self.clusters});
@@ -329,6 +352,7 @@ fn envoy_gateway_s_bootstrap_patches_and_policy_run_in_envoy() {
     let [settings, patches, extension] = [0, 1, 2].map(|position| &manifests[position]["spec"]);
     let mut proxy = Proxy {
         bootstrap: yaml(settings["bootstrap"]["value"].as_str().unwrap()),
+        needs_environment: true,
         ..Proxy::new()
     };
     let log = list(&settings["telemetry"]["accessLog"]["settings"])

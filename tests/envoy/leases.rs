@@ -1,6 +1,6 @@
 //! Reservations on a long window, which last only as long as their proxy renews them.
 
-use crate::ledger::{call, hold};
+use crate::envoy::ledger::{call, hold};
 use crate::support::*;
 
 fn monthly(algorithm: &str, window: &str) -> Value {
@@ -19,14 +19,14 @@ fn a_stopped_proxy_s_reservations_are_free_after_their_lease_and_a_live_one_s_st
     let policy = monthly("fixed_window", "month");
     let gate = Gate::start(Store::Redis, &policy);
     let (tollgate, upstream) = (gate.command(&policy), &gate.upstream);
-    let mut doomed = Envoy::alone(render(&policy, upstream.port, &gate.flags));
+    let mut doomed = Envoy::start(render(&policy, upstream.port, &gate.flags));
     assert_eq!(gate.send(&call("k", 7)).status, 200);
     hold(&gate, upstream, vec![call("k", 30)], || {
         let stream = call("k", 1).header("reply-hold", "");
         let _open: Vec<_> = (0..8).map(|_| stream.open(doomed.port)).collect();
         eventually("the calls are upstream", || upstream.hits() == 10);
         assert_eq!(gate.send(&call("k", 1)).status, 429);
-        doomed.process.kill();
+        doomed.vanish();
         eventually("only the live call is reserved", || {
             remaining(&tollgate) == 899_993
         });

@@ -2,15 +2,15 @@
 
 use tollgate_core::keyspace::{hash_slot, histories};
 
+use crate::envoy::updates::reloading;
 use crate::support::*;
-use crate::updates::reloading;
 
 fn tokens(limit: u64, reserve: u64) -> Value {
     let cost = json!({"response_body": ["tokens"], "reserve": reserve});
     json!({"name": "tokens", "limit": limit, "cost": cost, "history": "1d"})
 }
 
-fn requests() -> Value {
+pub fn requests() -> Value {
     json!({"name": "requests", "limit": 1_000_000, "history": "1d"})
 }
 
@@ -37,7 +37,7 @@ pub fn hold(envoy: &Envoy, upstream: &Upstream, calls: Vec<Request>, meanwhile: 
 }
 
 #[track_caller]
-fn expect_export(tollgate: &Tollgate, limit: &str, total: u64) {
+pub fn expect_export(tollgate: &Tollgate, limit: &str, total: u64) {
     eventually(&format!("{limit} is billed"), || {
         let exported = tollgate.exported(limit);
         assert!(exported <= total, "{exported} of {total}");
@@ -161,20 +161,6 @@ fn a_late_verdict_s_hand_back_erases_nothing_after_a_reset() {
         redis.names().iter().any(|name| name.contains(":mark:"))
     });
     assert_eq!(direct.passes(&get("/").key("k"), 1), 0);
-}
-
-#[test]
-fn leased_tokens_are_never_billed() {
-    let mut limit = requests();
-    limit["prepay"] = "10s".into();
-    let policy = limits(json!([limit]));
-    let mut gate = Gate::alone(Store::Redis, &policy);
-    assert_eq!(gate.passes(&get("/").key("k"), 1000), 1000);
-    assert!(gate.redis().charged() > 1000, "nothing was leased");
-    expect_export(&gate.command(&policy), "requests", 1000);
-    gate.envoy.process.signal("TERM");
-    eventually("Envoy ends", || !gate.envoy.process.is_running());
-    assert_eq!(gate.command(&policy).exported("requests"), 1000);
 }
 
 #[test]

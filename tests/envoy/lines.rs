@@ -51,12 +51,14 @@ fn calls_share_a_callout_which_ends_with_200() {
 #[test]
 fn a_call_that_finds_its_line_closed_takes_another() {
     let (upstream, redis) = (Upstream::start(), Redis::start());
-    let arguments = ["--concurrency", "1", "--drain-strategy", "immediate"];
-    let envoy = Envoy::with_arguments(config(&redis, &upstream), &arguments);
-    // From now on, `redis_proxy` closes each connection after its reply.
-    envoy.ask_admin(&post("/drain_listeners?graceful&skip_exit"));
+    let envoy = start(&redis, &upstream, |_| {});
+    let set_health =
+        |health| Client::new(envoy.admin).send(&post(&format!("/healthcheck/{health}")));
+    // Now Envoy drains, and `redis_proxy` closes each connection after its reply.
+    set_health("fail");
     assert_each_counts_once(&envoy, "k", 2000);
     assert!(envoy.metric(&["envoy_redis", "downstream_cx_drain_close"]) > 0);
+    set_health("ok");
 }
 
 #[test]
@@ -74,6 +76,8 @@ fn a_line_that_closes_under_a_call_fails_it_and_does_not_repeat_it() {
     redis.run("CLIENT PAUSE 60000 WRITE");
     std::thread::scope(|scope| {
         let waiting = scope.spawn(|| envoy.send(&call));
+        // What waits in Redis before then is housekeeping.
+        envoy.expect_metric(&["downstream_rq_active", "\"api\""], 1);
         eventually("the call waits in Redis", || {
             redis.statistic("blocked_clients:") > 0
         });

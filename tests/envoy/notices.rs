@@ -1,6 +1,6 @@
 //! Notices, and the shares that `top` shows.
 
-use crate::ledger::{call, hold};
+use crate::envoy::ledger::{call, hold};
 use crate::support::*;
 
 /// Each notice's fields of these names.

@@ -5,7 +5,7 @@ use std::io::{BufReader, Write};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use crate::prices::{CHAT, model, policy, sent};
+use crate::envoy::prices::{CHAT, model, policy, sent};
 use crate::support::*;
 
 fn gzip(body: &[u8]) -> Vec<u8> {

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
 
-use crate::doctor::complaints;
+use crate::envoy::doctor::complaints;
 use crate::support::*;
 
 /// It refuses a script across slots, does not say where its slots are, and splits EXISTS among its shards.

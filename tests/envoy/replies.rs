@@ -232,8 +232,12 @@ fn a_refusal_speaks_grpc_web_and_tells_proxies_and_clients_what_to_do() {
             refusal.number("retry-after").min(2_147_484)
         );
     }
-    let challenges =
-        [get("/"), get("/").key("guess")].map(|request| gate.send(&request).challenge().unwrap());
+    let challenges = [get("/"), get("/").key("guess")].map(|request| {
+        gate.send(&request)
+            .header("www-authenticate")
+            .unwrap()
+            .to_owned()
+    });
     assert_eq!(
         challenges,
         [

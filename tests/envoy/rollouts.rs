@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use crate::ledger::{call, hold};
+use crate::envoy::ledger::{call, hold};
 use crate::support::*;
 
 /// It reads bodies, so that the holder is replaced too.
@@ -39,7 +39,7 @@ fn start(upstream: &Upstream, redis: &Redis) -> (Envoy, impl Fn(&Envoy) + use<>)
         }
         envoy.expect_metric(&["extension_config_discovery", "config_reload"], 4);
     };
-    (Envoy::alone_with(config, 1), roll_out)
+    (Envoy::with_workers(config, 1), roll_out)
 }
 
 #[test]

@@ -3,7 +3,7 @@
 
 use std::process::Command;
 
-use crate::identity::{token, with_jwt};
+use crate::envoy::identity::{token, with_jwt};
 use crate::support::*;
 
 #[test]

@@ -1,6 +1,6 @@
 //! Redis behind a password, an ACL user and TLS, as `tollgate render` configures them.
 
-use crate::faults::assert_closed;
+use crate::envoy::faults::assert_closed;
 use crate::support::*;
 
 #[test]
@@ -105,6 +105,7 @@ fn the_shipped_acl_is_enough_over_tls_on_one_primary_and_on_a_cluster() {
                 "{denied:?}"
             );
         }
+        drop(envoy);
         let strangers = Certificates::new();
         Envoy::start(render(
             &policy,

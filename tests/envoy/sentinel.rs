@@ -1,6 +1,6 @@
 //! `--follow-primary`, with three Sentinels.
 
-use crate::faults::assert_closed;
+use crate::envoy::faults::assert_closed;
 use crate::support::*;
 
 fn start_sentinel(primary: &Redis, folder: &Tollgate) -> Process {

@@ -55,7 +55,7 @@ fn a_bridge_that_traps_between_calls_fails_no_request() {
     listeners.push(
         json!({"name": "side", "address": address, "filter_chains": [{"filters": [to_bridge]}]}),
     );
-    let envoy = Envoy::alone_with(config, 1);
+    let envoy = Envoy::with_workers(config, 1);
     let call = get("/").key("k");
     assert_eq!(envoy.passes(&call, 5), 5);
     // The bridge closes a connection that is not the filter's.
@@ -80,7 +80,7 @@ fn a_request_whose_holder_has_trapped_gets_503_and_the_next_one_passes() {
         &mut filters(&mut config)[1],
         "proxy_replace_header_map_value",
     );
-    let envoy = Envoy::alone_with(config, 1);
+    let envoy = Envoy::with_workers(config, 1);
     let held = request("POST", "/").header("content-length", "2");
     let mut held = held.open(envoy.port);
     assert_eq!(envoy.send(&post("/")).status, 200);

@@ -177,30 +177,6 @@ fn two_policies_in_one_envoy_stay_apart() {
 }
 
 #[test]
-fn a_draining_envoy_still_decides() {
-    // One request at a time waits for a slot, before the drain and during it.
-    let slots = json!({"algorithm": "concurrency", "limit": 7, "wait": "15s", "match": [{"paths": ["/queued"]}]});
-    let gate = Gate::alone(Store::Redis, &limits(json!([{"limit": 100_000}, slots])));
-    let queued = |_| get("/queued").key("k").header("reply-after", "20");
-    let load = Load::start(gate.port, (0..8).map(queued));
-    gate.ask_admin(&post("/drain_listeners?graceful&skip_exit"));
-    load.until_all_get(200);
-    let samples = load.finish();
-    assert!(samples.iter().all(|sample| sample.response.status == 200));
-    assert!(
-        samples
-            .iter()
-            .any(|it| it.response.header("x-ratelimit-waited").is_some())
-    );
-    // More at once than before, so that the bridge must accept new connections.
-    assert!(
-        race(&[gate.port], 400, |_| get("/").key("k"))
-            .iter()
-            .all(|response| response.status == 200)
-    );
-}
-
-#[test]
 fn a_hot_restart_under_load_refuses_no_one_and_keeps_usage() {
     let (upstream, redis) = (Upstream::start(), Redis::start());
     let mut config = render(

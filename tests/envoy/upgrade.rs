@@ -2,7 +2,7 @@
 
 use tollgate_core::limit::HOUR;
 
-use crate::ledger::call;
+use crate::envoy::ledger::call;
 use crate::support::*;
 
 /// A stored counter, written out here so that no change to the module's own writer can move it.

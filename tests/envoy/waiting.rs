@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::io::BufReader;
 use std::net::TcpStream;
 
+use crate::envoy::updates::reloading;
 use crate::support::*;
-use crate::updates::reloading;
 
 /// One slot for all callers together.
 fn one_slot() -> Value {

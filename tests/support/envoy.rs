@@ -9,7 +9,7 @@ use super::pool::{Member, can_share};
 use super::process::program;
 use super::reaper::{reaped, scratch};
 use super::{
-    Client, Process, Request, Response, Tollgate, eventually, free_port, get, module, within,
+    Client, Process, Request, Response, Tollgate, eventually, free_port, get, module, post, within,
 };
 
 /// It compiles the module first, for which a busy machine has taken over a minute.
@@ -20,6 +20,7 @@ pub struct Envoy {
     pub admin: u16,
     pub process: Process,
     source: Source,
+    has_vanished: bool,
 }
 
 enum Source {
@@ -75,16 +76,12 @@ impl Envoy {
         Self::with_workers(config, 2)
     }
 
-    pub fn with_workers(config: Value, workers: u32) -> Self {
-        Self::shared(config, &["--concurrency", &workers.to_string()])
-    }
-
     /// Tests take such Envoys in turn, where the configuration allows that.
-    fn shared(config: Value, arguments: &[&str]) -> Self {
+    pub fn with_workers(config: Value, workers: u32) -> Self {
         if !can_share(&config) {
-            return Self::with_arguments(config, arguments);
+            return Self::alone_with(config, workers);
         }
-        let member = Member::take(&config, arguments);
+        let member = Member::take(&config, workers);
         let Self { admin, process, .. } = &member.envoy;
         let (admin, process) = (*admin, process.view_of(|| member.serve(&config)));
         Self {
@@ -92,37 +89,39 @@ impl Envoy {
             admin,
             process,
             source: Source::Pool(Some(member.into())),
+            has_vanished: false,
         }
         .ready()
     }
 
-    /// A process of its own, which takes seconds to start. It is for a test that ends or drains it,
-    /// or measures its memory.
+    /// With one worker, and a log line for each call between Envoy and the module.
+    pub fn tracing(config: Value) -> Self {
+        let envoy = Self::with_workers(config, 1);
+        Client::new(envoy.admin).send(&post("/logging?wasm=trace"));
+        envoy
+    }
+
+    /// One that no other test gets afterwards, so that this one can drain it or end it.
+    pub fn to_use_up(config: Value) -> Self {
+        if !can_share(&config) {
+            return Self::alone(config);
+        }
+        let member = Member::take(&config, 2);
+        member.serve(&config);
+        let mut envoy = member.envoy;
+        envoy.port = port_of(&config);
+        envoy.ready()
+    }
+
+    /// A new process with just this configuration, which takes seconds to start.
     pub fn alone(config: Value) -> Self {
         Self::alone_with(config, 2)
     }
 
     pub fn alone_with(config: Value, workers: u32) -> Self {
-        Self::with_arguments(config, &["--concurrency", &workers.to_string()])
-    }
-
-    /// With one worker, and a log line for each call between Envoy and the module.
-    pub fn tracing(config: Value) -> Self {
-        Self::shared(
-            config,
-            &["--concurrency", "1", "--component-log-level", "wasm:trace"],
-        )
-    }
-
-    /// As [`Self::alone`], with these arguments.
-    pub fn with_arguments(config: Value, arguments: &[&str]) -> Self {
-        let port = port_of(&config);
-        Self::spawn(
-            config,
-            port,
-            &[&["--disable-hot-restart"], arguments].concat(),
-        )
-        .ready()
+        let (port, workers) = (port_of(&config), workers.to_string());
+        let arguments = ["--disable-hot-restart", "--concurrency", &workers];
+        Self::spawn(config, port, &arguments).ready()
     }
 
     pub fn spawn(config: Value, port: u16, arguments: &[&str]) -> Self {
@@ -157,6 +156,7 @@ impl Envoy {
                 reaped(&mut command).env("TEST_REDIS_PASSWORD", "PROXY_PASSWORD"),
             ),
             source: Source::Own(file),
+            has_vanished: false,
         }
     }
 
@@ -186,6 +186,13 @@ impl Envoy {
                 .is_ok_and(|response| response.status == 200)
         });
         self
+    }
+
+    /// It does nothing more while the test runs, as if its machine were lost. Unlike a kill, that spares the next
+    /// test a start.
+    pub fn vanish(&mut self) {
+        self.process.signal("STOP");
+        self.has_vanished = true;
     }
 
     pub fn log(&self) -> String {
@@ -223,7 +230,7 @@ impl Envoy {
     pub fn ask_admin(&self, request: &Request) -> String {
         assert!(
             matches!(self.source, Source::Own(_)) || request.bytes().starts_with(b"GET"),
-            "this would change a shared Envoy for later tests; start it with `Envoy::alone`"
+            "this would change a shared Envoy for later tests; start it with `Envoy::to_use_up`"
         );
         Client::new(self.admin).send(request).text()
     }
@@ -273,6 +280,9 @@ impl Drop for Envoy {
                 "the module trapped:\n{}",
                 notable.join("\n")
             );
+        }
+        if self.has_vanished {
+            self.process.signal("CONT");
         }
         if let Source::Pool(member) = &mut self.source {
             member.take().unwrap().give_back();

@@ -60,9 +60,9 @@ impl Gate {
         Self::on(Envoy::start, upstream, store, policy, edit)
     }
 
-    /// On an [`Envoy::alone`].
-    pub fn alone(store: Store, policy: &Value) -> Self {
-        Self::on(Envoy::alone, Upstream::start(), store, policy, |_| {})
+    /// On an [`Envoy::to_use_up`].
+    pub fn to_use_up(store: Store, policy: &Value) -> Self {
+        Self::on(Envoy::to_use_up, Upstream::start(), store, policy, |_| {})
     }
 
     pub fn on(

@@ -223,14 +223,6 @@ impl Response {
         )
     }
 
-    /// `WWW-Authenticate`, without the number that a shared Envoy adds to a local policy's name.
-    pub fn challenge(&self) -> Option<String> {
-        Some(
-            self.header("www-authenticate")?
-                .replace(char::is_numeric, ""),
-        )
-    }
-
     pub fn has_limit_headers(&self) -> bool {
         self.headers
             .iter()

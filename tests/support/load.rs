@@ -75,7 +75,7 @@ impl Load {
                         took: sent_at.elapsed(),
                         response,
                     });
-                    pause(10);
+                    pause(20);
                 }
             }));
         }

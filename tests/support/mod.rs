@@ -115,9 +115,14 @@ pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
 #[track_caller]
 fn within(longest: Duration, what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
+    let mut asked_at = start;
     while !holds() {
         assert!(start.elapsed() < longest, "this never happened: {what}");
-        pause((start.elapsed().as_millis() as u64 / 4).clamp(2, 20));
+        // A question that runs a program must leave most of the time to what it waits for.
+        let rest =
+            (3 * asked_at.elapsed()).clamp(Duration::from_millis(20), Duration::from_millis(200));
+        std::thread::sleep((start.elapsed() / 4).clamp(Duration::from_millis(2), rest));
+        asked_at = Instant::now();
     }
 }
 

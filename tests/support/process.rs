@@ -11,7 +11,7 @@ use std::sync::{Arc, LazyLock};
 use super::eventually;
 use super::reaper::scratch;
 
-const IS_SHARED: &str = "this process is shared; start it with `Envoy::alone`";
+const IS_SHARED: &str = "this process is shared; start it with `Envoy::to_use_up`";
 
 pub struct Process {
     /// `None` for a view of a process that others use too.

@@ -38,10 +38,14 @@ impl Redis {
         Self::with(&DURABLE, None)
     }
 
-    /// Starts it again, so that from now on it keeps its data through a restart.
+    /// From now on, it keeps its data through a restart.
     pub fn make_durable(&mut self) {
         self.server.args(DURABLE);
-        self.restart_empty();
+        self.run("CONFIG SET appendfsync no appendonly yes");
+        eventually("its file is written", || {
+            self.statistic("aof_rewrite_in_progress:") + self.statistic("aof_rewrite_scheduled:")
+                == 0
+        });
     }
 
     /// The oldest Redis that Tollgate is tested on.

@@ -35,7 +35,7 @@ fn a_forged_form_does_nothing() {
 
 #[test]
 fn a_form_that_is_sent_many_times_to_two_instances_acts_once() {
-    let shop = Shop::on(crate::races::cluster_of_one(), "");
+    let shop = Shop::on(crate::command::races::cluster_of_one(), "");
     let (other, browser) = (Admin::start(&shop.tollgate, ""), shop.console(Admin::TOKEN));
     let statuses = |path: &str, fields: &[(&str, &str)]| {
         let request = form(path, &[fields, &[("_form", &browser.stamp())]].concat())

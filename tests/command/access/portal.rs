@@ -166,7 +166,8 @@ fn each_session_and_each_tenant_has_its_bound_and_strangers_never_reach_redis() 
     };
     let session = || shop.customer("acme", "viewer");
     let (sessions, spare) = ([(); 6].map(|()| session()), session());
-    assert!(until_refused(&sessions[0]) >= 120);
+    // Its link took the first of the 120.
+    assert!(until_refused(&sessions[0]) >= 119);
     assert_eq!(spare.get("/sign-out").status, 405);
     assert!(sessions[1..].iter().map(until_refused).min().unwrap() < 120);
     assert_eq!(

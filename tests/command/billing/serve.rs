@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use tollgate_core::keyspace::{growing, hash_slot};
 
 use super::books::{Books, exported};
-use crate::races::cluster_of_one;
+use crate::command::races::cluster_of_one;
 use crate::support::*;
 
 #[test]

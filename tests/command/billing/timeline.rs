@@ -17,7 +17,7 @@ use tollgate_core::store::redis::script::SOURCE;
 use tollgate_core::store::{Memory, Uptime};
 use tollgate_operations::redis_link::{Link, RedisOptions};
 
-use crate::races::turns::Messages;
+use crate::command::races::turns::Messages;
 use crate::support::*;
 
 const ASKS_THE_TIME: &[u8] = b"redis.call('TIME')";

@@ -1,8 +1,5 @@
 //! The `tollgate` command, as users run it.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod access;
 mod billing;
 mod cases;

@@ -1,8 +1,5 @@
 //! The built module in real Envoy with real Redis, one file for each topic.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod access;
 mod algorithms;
 mod allowance;
@@ -56,3 +53,4 @@ mod unserved;
 mod updates;
 mod upgrade;
 mod waiting;
+mod winding_down;
