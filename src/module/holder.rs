@@ -4,7 +4,8 @@
 //! The two may run in different VMs, so they talk through the stream's filter state and a shared queue.
 //! That takes many calls to Envoy, so in one VM they take the short cuts of `nearby`.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::panic;
 
 use proxy_wasm::hostcalls;
 use proxy_wasm::traits::{Context, HttpContext};
@@ -27,6 +28,8 @@ const TICKET_PROPERTY: &str = "tollgate.ticket";
 thread_local! {
     /// For the requests that have been let go, until their bodies pass.
     static SPLICES: RefCell<FxHashMap<StreamId, Splices>> = RefCell::default();
+    /// The request that is being let go, and the queue that has said so.
+    static RELEASING: Cell<Option<(Queue, [u8; 4])>> = const { Cell::new(None) };
 }
 
 /// This worker's holder.
@@ -109,6 +112,17 @@ pub fn take_back(released: &[(StreamId, Ticket)]) -> Vec<StreamId> {
     unreleased
 }
 
+/// Makes a panic put back the release that it interrupts, so that [`take_back`] finds that one too.
+pub fn leave_release_on_panic() {
+    let log = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        log(info);
+        if let Some((queue, stream)) = RELEASING.take() {
+            queue.send(&stream);
+        }
+    }));
+}
+
 fn let_go(stream: StreamId, edits: &[Edit]) {
     if hostcalls::set_effective_context(stream).is_ok() {
         envoy::edit(HEADERS, edits);
@@ -142,6 +156,7 @@ impl Holder {
         let Some((stream, edits)) = message.split_first_chunk() else {
             return;
         };
+        RELEASING.set(Some((self.queue, *stream)));
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let read = |(name, value): (&[u8], &[u8])| {
             Some(match name.split_first()? {
@@ -160,6 +175,7 @@ impl Holder {
             .filter_map(read)
             .collect();
         let_go(u32::from_le_bytes(*stream), &edits);
+        RELEASING.set(None);
     }
 }
 

@@ -35,5 +35,6 @@ use proxy_wasm::types::LogLevel;
 
 proxy_wasm::main! {{
     proxy_wasm::set_log_level(LogLevel::Info);
+    holder::leave_release_on_panic();
     proxy_wasm::set_root_context(|id| Box::new(root::Root::new(id)));
 }}

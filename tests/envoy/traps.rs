@@ -85,7 +85,7 @@ fn a_request_whose_holder_has_trapped_gets_503_and_the_next_one_passes() {
     let mut held = held.open(envoy.port);
     assert_eq!(envoy.send(&post("/")).status, 200);
     // The holder sets the forwarded header as it lets this one go.
-    let _fatal = post("/").header("x-fatal", "1").open(envoy.port);
+    assert_eq!(envoy.send(&post("/").header("x-fatal", "1")).status, 503);
     envoy.expect_log("panicked");
     assert_eq!(envoy.send(&post("/")).status, 200);
     held.write_all(b"{}").unwrap();
