@@ -103,8 +103,9 @@ impl RedisDirectory<'_> {
         ))?;
         // A record that cannot be read must not hold up its deletion.
         let record = self.tenant_in_force(&tenant).unwrap_or_default();
-        if let Some(day) = record.and_then(|record| record.billing_day) {
-            former_billing_days::note(self.policy, self.link, &tenant, day)?;
+        if let Some(record) = record {
+            let day = record.billing_day.unwrap_or(1);
+            former_billing_days::before_deletion(self.policy, self.link, &tenant, day)?;
         }
         // Both before and after, so that no session sees a tenant that is made again under this name.
         let sessions = PortalSessions::of(self.policy, &tenant);

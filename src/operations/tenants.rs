@@ -157,8 +157,9 @@ impl RedisDirectory<'_> {
             }
             let former_day = record.billing_day.unwrap_or(1);
             changes.apply(policy, &mut record, now)?;
-            if record.billing_day.unwrap_or(1) != former_day {
-                former_billing_days::note(policy, directory.link, &tenant, former_day)?;
+            let day = record.billing_day.unwrap_or(1);
+            if day != former_day {
+                former_billing_days::before_move(policy, directory.link, &tenant, former_day, day)?;
             }
             change.write_tenant(str::from_utf8(&stored)?, record.to_stored().to_string());
             Ok(directory.commit(&change)?.then_some(record))

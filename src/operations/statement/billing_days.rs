@@ -18,13 +18,17 @@ pub struct BillingDays {
 impl BillingDays {
     /// When this month's period begins, and by which billing day.
     pub fn start(&self, month: Month) -> Result<(Millis, u8)> {
-        for (until, day) in &self.former {
-            let start = month.start(*day, self.zone)?;
-            if start <= *until {
-                return Ok((start, *day));
+        let mut days = (self.former.iter().map(|(_, day)| *day)).chain([self.present]);
+        let first_day = days.next().unwrap_or(self.present);
+        let mut start = (month.start(first_day, self.zone)?, first_day);
+        for ((moved_at, _), day) in self.former.iter().zip(days) {
+            // A move changes neither a start that has passed, nor any start to one that has.
+            let moved = month.start(day, self.zone)?;
+            if start.0.min(moved) > *moved_at {
+                start = (moved, day);
             }
         }
-        Ok((month.start(self.present, self.zone)?, self.present))
+        Ok(start)
     }
 
     pub fn period(&self, month: Month) -> Result<Range<Millis>> {

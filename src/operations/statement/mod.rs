@@ -95,8 +95,7 @@ pub fn read(policy: &Policy, link: &mut Link, wanted: &Wanted) -> Result<Stateme
         (1..=31).contains(&present),
         invalid("billingDay", "a billing day is from 1 to 31")
     );
-    let (first_limit, now) = (policy.limits.first(), link.now()?);
-    let zone = first_limit.map_or(Zone::UTC, |limit| limit.billing_zone);
+    let (zone, now) = (former_billing_days::zone(policy), link.now()?);
     let days = BillingDays {
         former,
         present,

@@ -160,7 +160,9 @@ impl Draft<'_> {
 
     fn shows(&self, name: &CounterName) -> bool {
         let for_tenant = self.wanted.for_tenant;
-        name.limit.map_or(!for_tenant, |limit| {
+        // A limit that is per something else now may still be one that the tenant is told of.
+        let namesake = || self.policy.limit(name.limit_name).filter(|_| for_tenant);
+        name.limit.or_else(namesake).map_or(!for_tenant, |limit| {
             is_a_tenant_s(self.policy, limit) && !(for_tenant && (limit.hidden || limit.shadow))
         })
     }

@@ -272,19 +272,108 @@ fn a_balance_keeps_its_last_400_days_of_use_with_one_checkpoint_each() {
     assert_eq!(february, json!([null, 0, null, 0, 987]));
 }
 
-#[test]
-fn a_new_billing_day_moves_no_period_that_has_begun_and_leaves_no_gap() {
-    let mut policy = policy_of(json!([credit()]));
+/// The tenant acme in a Redis directory, with the key `a`.
+fn in_directory(of_limits: Value, at: &str) -> Timeline {
+    let mut policy = policy_of(of_limits);
     policy["directory"] = json!({"redis": {"cache": "100ms"}});
-    let mut timeline = Timeline::start(&policy, "2099-01-10");
+    let timeline = Timeline::start(&policy, at);
     let sheet = "tenant,id,secret\nacme,app,a";
     timeline.tollgate.pipe(sheet, "keys import -").ok();
+    timeline
+}
+
+fn move_billing_day(timeline: &mut Timeline, at: &str, day: &str) {
+    timeline.go_to(&format!("2099-{at}T12:00Z"));
+    let line = format!("tenants put acme --billing-day {day}");
+    timeline.tollgate.run(&line).ok();
+}
+
+/// The month and the day on which the periods of these months of 2099 begin.
+fn starts<const N: usize>(timeline: &Timeline, months: [&str; N]) -> [String; N] {
+    months.map(|month| {
+        let line = format!("statement --tenant acme --month 2099-{month}");
+        timeline.tollgate.json(&line)["from"].as_str().unwrap()[5..10].into()
+    })
+}
+
+#[test]
+fn neither_a_move_that_is_undone_nor_a_deletion_changes_a_period() {
+    let mut timeline = in_directory(json!([credit()]), "2099-01-20");
+    move_billing_day(&mut timeline, "01-20", "15");
+    pay(&timeline, "--id first 100");
+    timeline.call("a", 3);
+    move_billing_day(&mut timeline, "02-10", "5");
+    move_billing_day(&mut timeline, "02-11", "15");
+    move_billing_day(&mut timeline, "03-20", "none");
+    timeline.go_to("2099-05-20");
+    let (months, expected) = (
+        ["01", "02", "03", "04", "05"],
+        ["01-15", "02-15", "03-15", "04-01", "05-01"],
+    );
+    assert_eq!(starts(&timeline, months), expected);
+    for _ in 0..2 {
+        timeline.tollgate.run("tenants delete acme");
+        assert_eq!(starts(&timeline, months), expected);
+    }
+}
+
+#[test]
+fn a_payment_stays_in_its_period_though_nothing_was_used_before_the_day_moved() {
+    let mut timeline = in_directory(json!([credit()]), "2099-02-05");
+    move_billing_day(&mut timeline, "02-05", "10");
+    pay(&timeline, "--id first 50");
+    move_billing_day(&mut timeline, "02-20", "1");
+    assert_eq!(
+        ["2099-01", "2099-02"].map(|month| figures(&timeline, month).0[1].take()),
+        [50, 0]
+    );
+}
+
+#[test]
+fn an_allowance_that_was_due_before_the_day_moved_is_refilled_once() {
+    let allowance = json!({"name": "credit", "per": ["tenant"], "algorithm": "balance", "limit": 100, "window": "month"});
+    let mut timeline = in_directory(json!([allowance]), "2099-01-10");
+    timeline.call("a", 100);
+    move_billing_day(&mut timeline, "02-10", "20");
+    timeline.call("a", 100);
+    timeline.go_to("2099-03-19");
+    assert_eq!(timeline.admit("a"), None);
+    timeline.go_to("2099-03-20");
+    assert!(timeline.admit("a").is_some());
+}
+
+#[test]
+fn a_tenant_is_shown_what_it_used_while_a_limit_was_per_something_else() {
+    let calls = |name: &str, hidden: bool| json!({"name": name, "per": ["tenant", "key"], "limit": 9, "history": "62d", "hidden": hidden});
+    let timeline = in_directory(
+        json!([calls("calls", false), calls("covert", true)]),
+        "2099-01-10",
+    );
+    for (counter, used) in [("calls", 3), ("calls:app", 4), ("covert", 5)] {
+        add_hour(
+            &timeline.redis,
+            &format!("{{acme}}:{counter}"),
+            "2099-01-09",
+            used,
+        );
+    }
+    let wanted = Wanted {
+        tenant: "acme",
+        for_tenant: true,
+        ..Wanted::default()
+    };
+    let statement = statement::read(&timeline.policy, &mut timeline.link(), &wanted).unwrap();
+    let totals = statement.usage.iter().map(|it| json!([it.limit, it.total]));
+    assert_eq!(Value::from_iter(totals), json!([["calls", 7]]));
+}
+
+#[test]
+fn a_new_billing_day_moves_no_period_that_has_begun_and_leaves_no_gap() {
+    let mut timeline = in_directory(json!([credit()]), "2099-01-10");
     pay(&timeline, "--id first 100");
     // The first day is set before any use, so it holds for all time.
     for (at, day) in [("01-10", 5), ("02-10", 20), ("04-10", 8)] {
-        timeline.go_to(&format!("2099-{at}T12:00Z"));
-        let line = format!("tenants put acme --billing-day {day}");
-        timeline.tollgate.run(&line).ok();
+        move_billing_day(&mut timeline, at, &day.to_string());
         timeline.call("a", day);
     }
     timeline.go_to("2099-05-09");
@@ -295,8 +384,8 @@ fn a_new_billing_day_moves_no_period_that_has_begun_and_leaves_no_gap() {
     for (from, to, used) in [
         ("01-05", "02-05", 5),
         ("02-05", "03-20", 20),
-        ("03-20", "04-08", 0),
-        ("04-08", "05-08", 8),
+        ("03-20", "04-20", 8),
+        ("04-20", "05-08", 0),
         ("05-08", "06-08", 0),
     ] {
         let line = format!("statement --tenant acme --month 2099-{}", &from[..2]);
