@@ -141,7 +141,8 @@ class Past:
             booked = f"{self.paid() * MILLIONTHS} {millis(self.month_start + timedelta(hours=9))}"
             yield ("HSET", f"{start}credit=USD/e", "first-payment", booked)
             included = f"{self.included} {millis(self.month_end)}"
-            yield ("HSET", f"{start}credit=USD/c", "used", self.from_credit, "included", included)
+            used = ("used", self.from_credit, "included", included, "all_included", self.included)
+            yield ("HSET", f"{start}credit=USD/c", *used)
 
     def fixed_window(self, name: str, used: int, end: datetime) -> Command:
         fields = (struct.pack("<Q", number)[:6] for number in (millis(self.now), used, int(end.timestamp())))

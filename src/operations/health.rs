@@ -47,9 +47,10 @@ impl RedisHealth {
         let mut health = Self::default();
         for primary in link.primaries()? {
             let asked = Instant::now();
-            link.ask_primary::<()>(&primary, &redis::cmd("PING"))?;
+            // A Redis that cannot save refuses PING, but not this.
+            let info = link.ask_primary(&primary, &redis::cmd("INFO"))?;
             health.round_trip = health.round_trip.max(asked.elapsed());
-            health.add(&link.ask_primary(&primary, &redis::cmd("INFO"))?);
+            health.add(&info);
         }
         health.ailments.sort_unstable();
         health.ailments.dedup();

@@ -1,13 +1,15 @@
 //! What a policy's directory, of whichever kind, knows of a tenant.
 
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use anyhow::Result;
 use tollgate_core::classify::{Identity, Value};
+use tollgate_core::keyspace;
 use tollgate_core::policy::{Attribute, Directory, Policy, TenantRecord};
 
 use crate::RedisDirectory;
-use crate::redis_link::Link;
+use crate::redis_link::{Link, command};
 use crate::tenants::check_tenant_name;
 
 /// A tenant that someone has named.
@@ -52,5 +54,31 @@ impl KnownTenant {
         caller.set(Attribute::TENANT, Value::Single(self.name.clone().into()));
         caller.set_tenant_record(self.record.as_ref().ok().cloned().flatten());
         caller
+    }
+}
+
+/// [`KnownTenant::exists`] for many tenants at once, spelt as the directory has them.
+pub fn which_exist(policy: &Policy, link: &mut Link, tenants: &[&str]) -> Result<Vec<bool>> {
+    match &policy.directory {
+        Some(Directory::Redis(_)) if policy.attributes.checks_keys() => {
+            let listed = keyspace::tenant_index(&policy.name);
+            link.run(
+                tenants
+                    .iter()
+                    .map(|tenant| command("SISMEMBER", (&listed, tenant))),
+            )
+        }
+        Some(Directory::Static(directory)) => {
+            let of_keys = directory.keys.values().map(|key| &key.tenant);
+            let known: HashSet<_> = of_keys
+                .chain(directory.tenants.keys())
+                .map(String::as_str)
+                .collect();
+            Ok(tenants
+                .iter()
+                .map(|tenant| known.contains(tenant))
+                .collect())
+        }
+        _ => Ok(vec![true; tenants.len()]),
     }
 }

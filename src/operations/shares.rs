@@ -16,6 +16,7 @@ use tollgate_core::policy::{
 use crate::counter_name::CounterName;
 use crate::long_names::Caller;
 use crate::redis_link::Link;
+use crate::view::applies::may_apply;
 use crate::{LongNames, RedisDirectory};
 
 /// Works out callers' limits from the directory. It is quickest if each tenant's counters come together.
@@ -98,6 +99,15 @@ impl<'a> Capacities<'a> {
         };
         let with_rate = |(counter, caller): (_, Caller)| (caller.clone(), rate(counter, caller));
         Ok(counters.iter().zip(callers).map(with_rate).collect())
+    }
+
+    /// False if the record of a tenant that was just judged keeps all its requests from this limit.
+    pub fn may_apply(&self, limit: &Limit, tenant: &str) -> bool {
+        let records = self.tenants.get(tenant).and_then(Option::as_ref);
+        let mut caller = Identity::new(self.policy);
+        caller.set(Attribute::TENANT, Value::Single(tenant.into()));
+        caller.set_tenant_record(records.and_then(|records| records.tenant.clone()));
+        may_apply(self.policy, limit, &caller)
     }
 
     fn load(&mut self, link: &mut Link, wanted: BTreeSet<String>) -> Result<()> {

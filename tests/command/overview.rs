@@ -149,7 +149,7 @@ fn the_overview_holds_each_caller_to_its_own_limit() {
     assert_says(
         &page,
         &[
-            "Tenants 4 At a limit 1 Near a limit 3 Short of credit 2",
+            "Tenants 4 Limits reached 1 Nearly reached 3 Short of credit 2",
             "Share acme / capped key 10 of 10 100% Near a limit",
             "Share globex trial Shadow 12 of 10 120% globex tenant 95 of 100 95% globex / app key 80 of 100 80% Short",
             "Left initech Out of credit credit 0 globex credit 15 Latest notices",
@@ -160,6 +160,35 @@ fn the_overview_holds_each_caller_to_its_own_limit() {
         ],
     );
     assert!(page.contains("reached 2%") && !page.contains("reached 1%"));
+}
+
+#[test]
+fn a_tenant_that_is_gone_or_pays_by_invoice_is_not_short_of_credit() {
+    let by_invoice = json!([{"attributes": {"plan": ["invoice"]}}]);
+    let credit =
+        json!({"name": "credit", "per": ["tenant"], "algorithm": "balance", "except": by_invoice});
+    let console = Console::start(&with_directory(json!([credit])), "");
+    for tenant in ["arrears", "gone", "short"] {
+        let path = format!("PUT /v1/tenants/{tenant}");
+        console.admin.ok(&path, json!({}));
+        console
+            .admin
+            .ok(&format!("{path}/credits/first"), json!({"amount": 9}));
+        console
+            .redis
+            .run(&format!("HSET tg1:test:{{{tenant}}}:credit/c used 9"));
+    }
+    console
+        .admin
+        .ok("PUT /v1/tenants/arrears", json!({"plan": "invoice"}));
+    console.admin.ok("DELETE /v1/tenants/gone", Value::Null);
+    assert_says(
+        &console.overview(),
+        &[
+            "Short of credit 1",
+            "Left short Out of credit credit 0 Latest",
+        ],
+    );
 }
 
 #[test]
@@ -177,7 +206,7 @@ fn only_a_look_at_the_overview_scans_and_its_result_is_bounded() {
     let page = console.overview();
     assert_says(
         &page,
-        &["Near a limit 25", "t85 l0 85 of 100 85% And 5 more."],
+        &["Nearly reached 25", "t85 l0 85 of 100 85% And 5 more."],
     );
     assert!(console.redis.statistic("cmdstat_scan:calls=") > 0);
     console.redis.run("FLUSHALL");
@@ -213,6 +242,13 @@ fn the_overview_says_what_ails_redis_and_the_webhook() {
         page.contains("Redis May evict") && !page.contains("s3cret"),
         "{page}"
     );
+
+    console.redis.run("CONFIG SET maxmemory 1");
+    assert_says(&console.words("/"), &["Redis Nearly full"]);
+
+    console.redis.run("CONFIG SET maxmemory 0");
+    console.redis.stop_from_saving();
+    assert_says(&console.words("/"), &["Redis Cannot save", "Near a limit"]);
 
     console.redis.process.kill();
     let response = console.browser.get("/");

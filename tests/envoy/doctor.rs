@@ -104,6 +104,23 @@ fn each_fault_of_a_redis_is_found_and_no_one_is_charged() {
 }
 
 #[test]
+fn a_user_that_cannot_list_histories_and_a_full_redis_get_their_own_advice() {
+    let redis = Redis::start();
+    redis.add_shipped_users();
+    let url = redis.url().replace("//", "//tollgate:PROXY_PASSWORD@");
+    let tollgate = Tollgate::with_policy(&limits(json!([{"limit": 5, "history": "62d"}]))).on(url);
+    redis.run("ACL SETUSER tollgate -zadd");
+    assert!(complaints(&tollgate, "").contains(&"problem acl".into()));
+
+    redis.run("CONFIG SET maxmemory 1");
+    let report = tollgate.run("doctor").stdout;
+    assert!(
+        report.contains("Redis has reached maxmemory") && !report.contains("needs EVAL"),
+        "{report}"
+    );
+}
+
+#[test]
 fn an_envoy_that_is_silently_not_limiting_is_found() {
     let policy = Gate::patient(&limits(
         json!([{"limit": 5}, {"limit": 5, "per": ["address"]}]),

@@ -89,6 +89,21 @@ impl Redis {
         }
     }
 
+    /// Takes its folder away and lets a snapshot fail, after which it refuses writes.
+    pub fn stop_from_saving(&self) {
+        let every_hour = ("SET", "save", "3600 1");
+        redis::cmd("CONFIG")
+            .arg(every_hour)
+            .exec(&mut self.connect())
+            .unwrap();
+        std::fs::remove_dir_all(&self.folder).unwrap();
+        self.run("BGSAVE");
+        eventually("the snapshot has failed", || {
+            self.ask::<String>("INFO persistence")
+                .contains("rdb_last_bgsave_status:err")
+        });
+    }
+
     pub fn restart_empty(&mut self) {
         self.process.kill();
         self.revive();

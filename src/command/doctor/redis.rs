@@ -8,8 +8,8 @@ use tollgate_core::charge::{Action, Charge};
 use tollgate_core::keyspace;
 use tollgate_core::limit::{Algorithm, Rate};
 use tollgate_core::policy::{Directory, Policy, RedisSettings};
-use tollgate_core::store::Failure;
 use tollgate_core::store::redis::{is_refusal_of_version_6, script::Script};
+use tollgate_core::store::{Cause, Failure};
 use tollgate_operations::read_snapshots;
 use tollgate_operations::redis_link::{Link, RedisOptions, command};
 
@@ -130,17 +130,17 @@ fn scripts(link: &mut Link, policy: &Policy, probe: &str) -> Finding {
     match result {
         Ok(_) => Finding::ok("scripts", "the filter's script runs, and could write"),
         Err(error) => {
-            // The client spells Redis's codes in its own way, such as ReadOnly.
-            let cause =
-                Failure::from_redis(format!("{} {error}", error.to_ascii_uppercase()).as_bytes())
-                    .cause;
+            // The client spells Redis's codes in its own way, such as ReadOnly and "OOM".
+            let spellings = format!("{} {error}", error.to_ascii_uppercase()).replace('"', " ");
+            let cause = Failure::from_redis(spellings.as_bytes()).cause;
+            let hint = match cause {
+                Cause::Auth | Cause::Script => " Tollgate needs EVAL, and TIME within it.",
+                _ => "",
+            };
             Finding::problem(
                 "scripts",
                 format!("the filter's script fails: {error}"),
-                format!(
-                    "{}. Tollgate needs EVAL, and TIME within it.",
-                    Failure::from(cause)
-                ),
+                format!("{}.{hint}", Failure::from(cause)),
             )
         }
     }
@@ -150,7 +150,7 @@ fn permissions(link: &mut Link, policy: &Policy, is_cluster: bool, probe: &str) 
     let has = |is_it: fn(&tollgate_core::policy::Limit) -> bool| {
         policy.limits.iter().any(|limit| is_it(limit))
     };
-    let needs: [(bool, &[&str]); 9] = [
+    let needs: [(bool, &[&str]); 10] = [
         (
             true,
             &[
@@ -165,7 +165,17 @@ fn permissions(link: &mut Link, policy: &Policy, is_cluster: bool, probe: &str) 
                 "info",
             ],
         ),
-        (policy.keeps_history(), &["hkeys KEY", "persist KEY"]),
+        (
+            policy.keeps_history(),
+            &[
+                "hkeys KEY",
+                "persist KEY",
+                "zadd KEY 0 0",
+                "zrem KEY 0",
+                "zcount KEY 0 0",
+                "zremrangebyscore KEY 0 0",
+            ],
+        ),
         (
             policy.keeps_ledger(),
             &["hincrby KEY 0 0", "hdel KEY 0", "scan 0"],
@@ -196,6 +206,10 @@ fn permissions(link: &mut Link, policy: &Policy, is_cluster: bool, probe: &str) 
                 "zlexcount KEY - +",
                 "zremrangebyrank KEY 0 0",
             ],
+        ),
+        (
+            is_cluster && has(|limit| !limit.notify.is_empty()),
+            &["sadd KEY 0"],
         ),
         (is_cluster, &["asking", "cluster slots"]),
         (!is_cluster, &["xread streams KEY 0"]),

@@ -166,8 +166,7 @@ fn epochs(
     link: &mut Link,
     slots: impl Iterator<Item = u16>,
 ) -> Result<Vec<String>> {
-    const SCRIPT: &str =
-        "redis.call('SET', KEYS[1], ARGV[1], 'NX') return redis.call('GET', KEYS[1])";
+    const SCRIPT: &str = include_str!("epoch.lua");
     let token = unique_token()?;
     link.run(slots.map(|slot| command("EVAL", (SCRIPT, 1, epoch_name(policy, slot), &token))))
 }

@@ -15,6 +15,7 @@ use tollgate_core::policy::{Limit, Policy, Unit};
 
 use crate::Caller;
 use crate::counter_name::CounterName;
+use crate::known_tenant::which_exist;
 use crate::redis_link::Link;
 use crate::shares::Capacities;
 use crate::sorter::{Sorter, in_chunks};
@@ -152,6 +153,7 @@ impl Findings {
             .map(|(name, reading)| (name.as_str(), reading));
         let names: Vec<_> = names.map(parse).collect();
         let rates = capacities.rates_of(link, &names)?;
+        let mut short = Vec::new();
         for ((name, (_, reading)), (caller, rate)) in names.iter().zip(readings).zip(rates) {
             let limit = name.limit.expect("only known limits were read");
             if !Capacities::are_known(policy, limit) {
@@ -170,13 +172,21 @@ impl Findings {
                 whole,
                 left,
             };
-            let list = match standing.share() {
-                ..NEAR => continue,
-                _ if limit.is_balance() => &mut self.short_of_credit,
-                _ if left <= 0 && !limit.shadow => &mut self.spent,
-                _ => &mut self.near,
-            };
-            list.offer(standing.share(), standing);
+            match standing.share() {
+                ..NEAR => {}
+                _ if limit.is_balance() => {
+                    let needs_credit = capacities.may_apply(limit, &standing.caller.tenant);
+                    short.extend(needs_credit.then_some(standing));
+                }
+                share if left <= 0 && !limit.shadow => self.spent.offer(share, standing),
+                share => self.near.offer(share, standing),
+            }
+        }
+        // A balance outlives its tenant.
+        let tenants = Vec::from_iter(short.iter().map(|it| it.caller.tenant.as_str()));
+        let exist = which_exist(policy, link, &tenants)?;
+        for (standing, _) in short.into_iter().zip(exist).filter(|(_, exists)| *exists) {
+            self.short_of_credit.offer(standing.share(), standing);
         }
         Ok(())
     }

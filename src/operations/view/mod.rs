@@ -1,7 +1,7 @@
 //! One tenant as a page shows it. Nothing here scans, and each reading is bounded however many keys
 //! the tenant has, so some say that they are only a part.
 
-mod applies;
+pub(crate) mod applies;
 mod keys;
 mod meters;
 mod over_time;

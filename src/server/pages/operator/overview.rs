@@ -91,8 +91,8 @@ impl Present {
         let all = [
             self.tenants
                 .map(|tenants| total("Tenants", tenants, Tone::Plain)),
-            Some(total("At a limit", findings.spent.total, Tone::Bad)),
-            Some(total("Near a limit", findings.near.total, Tone::Warn)),
+            Some(total("Limits reached", findings.spent.total, Tone::Bad)),
+            Some(total("Nearly reached", findings.near.total, Tone::Warn)),
             Some(credit).filter(|_| self.has_balance),
         ];
         figures(all.into_iter().flatten())
@@ -113,7 +113,7 @@ impl Present {
             (false, _, 0) => empty(
                 "No one is at a limit",
                 sentence(
-                    "callers who have nothing left appear here. With `journal: 7d` in the policy, all refusals do",
+                    "one who is near a limit can still be refused, if a call may cost more than is left. With `journal: 7d` in the policy, all refusals appear here",
                 ),
             ),
             (false, ..) => html! {
@@ -122,7 +122,12 @@ impl Present {
                 (and_more(&findings.spent, Some("tollgate top --over 100%")))
             },
         };
-        card("Being refused", html! {}, body)
+        let title = if self.has_journal {
+            "Being refused"
+        } else {
+            "At a limit"
+        };
+        card(title, html! {}, body)
     }
 
     /// Without a journal, those who are at a limit have been shown already.
