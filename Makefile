@@ -73,7 +73,7 @@ test: build
 	@$(MAKE) --no-print-directory --keep-going --output-sync -j3 test-unit test-envoy test-command \
 		PRIORITY="nice -n 19" FIRST=$(if $(ONLY),,test-floods)
 
-# These flood an Envoy at the default timeout. They run alone, since other tests could keep it from the CPU for seconds.
+# These flood an Envoy at the default timeout. They run first, since other tests could keep it from the CPU for seconds.
 FLOODS := isolation::
 test-floods: build
 	@$(NEED) $(TEST_TOOLS)
@@ -91,7 +91,7 @@ test-command: build $(FIRST)
 test-unit:
 	$(PRIORITY) $(TEST) --lib -- $(ONLY)
 
-# Every pair of admin operations, interleaved at every step. `make test` takes only some pairs.
+# Every pair of operations on keys and tenants, interleaved at every step. `make test` takes only some pairs.
 test-races:
 	@$(NEED) redis-server
 	$(TEST) --test product -- --ignored races::
@@ -123,10 +123,12 @@ test-deploy: build
 	$(MAKE) dist debug-command
 	"$$(jq -r 'select(.target.name == "deploy").executable' target/deploy.json)"
 
-# The command installs from the repository's address, outside the checkout.
-test-install:
-	folder=$$(mktemp -d) && cd "$$folder" && trap 'rm -rf "$$folder"' EXIT \
-		&& cargo install --git "file://$(CURDIR)" --locked --debug --root . && bin/tollgate --version
+# The command installs from the repository's address, outside the checkout, and then follows the tutorial.
+test-install: dist
+	@$(NEED) envoy redis-server curl
+	folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT \
+		&& (cd "$$folder" && cargo install --git "file://$(CURDIR)" --locked --debug --root .) \
+		&& INSTALLED_IN="$$folder/bin" $(TEST) --test deploy -- tutorial::
 
 # The programs are yours to bring: see docs/development.md. In their namespace, nothing but loopback can be reached.
 MESH_PATHS := ISTIOD PILOT_AGENT ISTIO_SOURCE ENVOY_GATEWAY ENVOY_GATEWAY_SOURCE

@@ -83,11 +83,15 @@ fn a_page_or_a_look_at_one_key_costs_redis_the_same_among_ten_times_as_many() {
                 .map(|end| format!("tenants/acme/{end}")),
         );
         // The commands that scripts run count too. A new connection costs a few.
+        let so_far = || {
+            ["total_commands_processed:", "total_net_output_bytes:"].map(|it| redis.statistic(it))
+        };
         let work = |path: String| {
-            let before = redis.statistic("total_commands_processed:");
+            let before = so_far();
             let status = admin.send(&format!("GET /v1/{path}"), NONE).status;
             assert_eq!(status, if path.ends_with("none") { 404 } else { 200 });
-            (path, redis.statistic("total_commands_processed:") - before)
+            let after = so_far();
+            (path, [0, 1].map(|kind| after[kind] - before[kind]))
         };
         let scans =
             redis.statistic("cmdstat_scan:calls=") + redis.statistic("cmdstat_sscan:calls=");
@@ -100,9 +104,10 @@ fn a_page_or_a_look_at_one_key_costs_redis_the_same_among_ten_times_as_many() {
     };
     for ((path, among_few), (_, among_many)) in work_among(1000).into_iter().zip(work_among(10_000))
     {
+        let ([few_commands, few_bytes], [commands, bytes]) = (among_few, among_many);
         assert!(
-            among_many <= among_few + 10 && among_many < 400,
-            "{path}: {among_few} and {among_many}"
+            commands <= few_commands + 10 && commands < 400 && bytes < few_bytes * 5 / 4,
+            "{path}: {among_few:?} and {among_many:?}"
         );
     }
 }

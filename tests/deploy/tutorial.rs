@@ -1,8 +1,10 @@
 //! `docs/tutorial.md`, followed from top to bottom with the package's command and module.
+//! `$INSTALLED_IN` names the folder of another build of the command.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use crate::shell;
 use crate::support::*;
 
 /// The tutorial's blocks as one script. Its first block builds what `dist/` already has.
@@ -25,13 +27,17 @@ fn script() -> String {
 
 #[test]
 fn the_tutorial_gives_the_answers_that_it_promises() {
-    let (folder, dist) = (tempfile::tempdir().unwrap(), root().join("dist"));
-    std::fs::copy(
-        dist.join("tollgate.wasm"),
-        folder.path().join("tollgate.wasm"),
-    )
-    .unwrap();
-    let path = format!("{}:{}", dist.display(), std::env::var("PATH").unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let archive = format!("'{}'/dist/tollgate-*.tar.gz", root().display());
+    shell(
+        folder.path(),
+        &format!(
+            "mkdir package && tar xzf {archive} -C package --strip-components 1 && cp package/tollgate.wasm ."
+        ),
+    );
+    let commands =
+        std::env::var_os("INSTALLED_IN").map_or_else(|| folder.path().join("package"), Into::into);
+    let path = format!("{}:{}", commands.display(), std::env::var("PATH").unwrap());
     eventually("the hour has half a minute left", || {
         now() % 3_600_000 < 3_570_000
     });

@@ -1,5 +1,6 @@
 //! `backup` and `restore`.
 
+use crate::envoy::doctor::complaints;
 use crate::envoy::ledger::{call, hold};
 use crate::envoy::updates::reloading;
 use crate::support::*;
@@ -166,7 +167,12 @@ fn the_runbook_for_a_redis_that_is_down_brings_back_keys_credit_and_the_bill() {
     tollgate.run("credit add --tenant acme --id saved 500").ok();
     assert_eq!(status(100), 200);
     expect_bill(100);
+    let (leaked, revoke) = (
+        tollgate.create_key("acme", "leaked"),
+        "keys revoke --tenant acme --key leaked",
+    );
     tollgate.run("backup nightly.jsonl.gz").ok();
+    tollgate.run(revoke).ok();
     tollgate.run("credit add --tenant acme --id later 50").ok();
 
     hold(&other, &upstream, vec![call(&secret, 20)], || {
@@ -176,7 +182,7 @@ fn the_runbook_for_a_redis_that_is_down_brings_back_keys_credit_and_the_bill() {
         .send(&call(&secret, 0))
         .refusal(503, "rate_limit_unavailable");
     // 1. Run doctor.
-    assert!(!tollgate.run("doctor").succeeded);
+    assert_eq!(complaints(&tollgate, ""), ["problem redis"]);
     // 3. It takes long, so requests may pass meanwhile.
     let mut allowing = policy.clone();
     allowing["on_store_failure"] = "allow".into();
@@ -186,8 +192,9 @@ fn the_runbook_for_a_redis_that_is_down_brings_back_keys_credit_and_the_bill() {
     redis.revive();
     expect_bill(23);
     eventually("the key is unknown", || status(0) == 401);
-    // 4. Restore, and book again the payments since. To be sure, the one before as well.
+    // 4. Restore, and repeat the revocations and payments since. To be sure, the payment before as well.
     tollgate.run("restore nightly.jsonl.gz").ok();
+    tollgate.run(revoke).ok();
     for payment in ["saved 500", "later 50"] {
         tollgate
             .run(&format!("credit add --tenant acme --id {payment}"))
@@ -197,6 +204,7 @@ fn the_runbook_for_a_redis_that_is_down_brings_back_keys_credit_and_the_bill() {
     apply(&policy).ok();
 
     eventually("the key works", || status(4) == 200);
+    assert_eq!(envoy.send(&call(&leaked, 1)).status, 401);
     expect_bill(127);
     eventually("the quota and the credit agree with it", || {
         let limits = tollgate.json("usage --tenant acme")["limits"].take();

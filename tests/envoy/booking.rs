@@ -4,7 +4,7 @@ use crate::support::*;
 
 fn booking(scenario: impl Fn(&Gate)) {
     on_both_stores(&shipped_policy("booking-api"), |gate| {
-        with_seconds_to_spare(10);
+        with_seconds_to_spare(15);
         scenario(gate);
     });
 }

@@ -2,6 +2,8 @@
 //!
 //! Tests run in the order of their names, so these use up the Envoys that the others are done with.
 
+use std::time::Instant;
+
 use crate::envoy::credit::{customer, expect_standing, metered};
 use crate::envoy::ledger::{call, expect_export, requests};
 use crate::support::*;
@@ -11,16 +13,18 @@ fn a_draining_envoy_still_decides() {
     // One request at a time waits for a slot, before the drain and during it.
     let slots = json!({"algorithm": "concurrency", "limit": 7, "wait": "15s", "match": [{"paths": ["/queued"]}]});
     let gate = Gate::to_use_up(Store::Redis, &limits(json!([{"limit": 100_000}, slots])));
-    let queued = |_| get("/queued").key("k").header("reply-after", "20");
+    let queued = |_| get("/queued").key("k").header("reply-after", "150");
     let load = Load::start(gate.port, (0..8).map(queued));
     gate.ask_admin(&post("/drain_listeners?graceful&skip_exit"));
+    let draining_since = Instant::now();
     load.until_all_get(200);
     let samples = load.finish();
     assert!(samples.iter().all(|sample| sample.response.status == 200));
+    let has_waited = |it: &Sample| it.response.header("x-ratelimit-waited").is_some();
     assert!(
         samples
             .iter()
-            .any(|it| it.response.header("x-ratelimit-waited").is_some())
+            .any(|it| it.sent_at > draining_since && has_waited(it))
     );
     // More at once than before, so that the bridge must accept new connections.
     assert!(

@@ -2,7 +2,7 @@
 //! giving a running one other listeners and clusters costs a tenth of that.
 //!
 //! A test's VMs end with its listeners, and their shared data and metrics with them. So each test
-//! runs its configuration unchanged, on a module that remembers nothing.
+//! runs its configuration unchanged, on filters that remember nothing. Only the bridge's shared data stays.
 
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
@@ -24,6 +24,7 @@ static IDLE: Mutex<Vec<Member>> = Mutex::new(Vec::new());
 static STARTED: Mutex<Vec<(Weak<Kind>, Instant)>> = Mutex::new(Vec::new());
 /// A start takes about this long, so a test first waits as long for another to give its Envoy back.
 const PATIENCE: Duration = Duration::from_secs(3);
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 /// The bootstrap that `render` writes.
 static USUAL: LazyLock<Value> = LazyLock::new(|| {
@@ -135,6 +136,10 @@ impl Member {
                 Err(TryLockError::Poisoned(_)) => STARTED.clear_poison(),
                 Ok(_) | Err(TryLockError::WouldBlock) => {}
             }
+            assert!(
+                since.elapsed() < LONGEST_WAIT,
+                "no test gives its Envoy back"
+            );
             // A test that holds one already comes first, since it keeps that one from the others.
             pause(if HELD.get() > 0 { 5 } else { 50 });
         };

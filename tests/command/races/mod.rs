@@ -32,6 +32,14 @@ pub fn cluster_of_one() -> Redis {
 /// Runs the second command between each two steps of the first. `check` gets the secrets that they printed
 /// and that work afterwards, and the command.
 fn at_every_step(lines: [&str; 2], check: impl Fn(&[Ran; 2], Vec<&str>, &Tollgate)) {
+    at_every_step_after("keys create --tenant acme --key app --for 1h", lines, check);
+}
+
+fn at_every_step_after(
+    set_up: &str,
+    lines: [&str; 2],
+    check: impl Fn(&[Ran; 2], Vec<&str>, &Tollgate),
+) {
     let redis = Redis::start();
     let (turns, tollgate) = (
         Turns::before(&redis),
@@ -39,9 +47,7 @@ fn at_every_step(lines: [&str; 2], check: impl Fn(&[Ran; 2], Vec<&str>, &Tollgat
     );
     for step in 0.. {
         redis.run("FLUSHALL");
-        tollgate
-            .run("keys create --tenant acme --key app --for 1h")
-            .ok();
+        tollgate.run(set_up).ok();
         let run =
             |side: usize| tollgate.run(&format!("{} --redis {}", lines[side], turns.url(side)));
         let (ran, steps) = turns.run(&vec![0; step], || run(0), || run(1));
@@ -102,6 +108,24 @@ fn of_two_rotations_with_no_grace_one_secret_works() {
             assert_eq!(working.len(), 1, "{ran:?}");
         },
     );
+}
+
+#[test]
+fn of_two_changes_to_the_blocks_neither_is_lost() {
+    let blocked = |tollgate: &Tollgate| {
+        let listed = tollgate.run("block --list").ok();
+        ["192.0.2.1", "192.0.2.2"].map(|address| listed.contains(address))
+    };
+    let [first, second] = ["block --address 192.0.2.1", "block --address 192.0.2.2"];
+    at_every_step([first, second], |ran, _, tollgate| {
+        assert_eq!(blocked(tollgate), [true; 2], "{ran:?}");
+    });
+    let lift = "unblock --address 192.0.2.1";
+    for lines in [[lift, second], [second, lift]] {
+        at_every_step_after(first, lines, |ran, _, tollgate| {
+            assert_eq!(blocked(tollgate), [false, true], "{ran:?}");
+        });
+    }
 }
 
 #[test]
