@@ -101,7 +101,7 @@ test-wasm:
 	@$(NEED) wasm32-unknown-unknown $(WASM_TOOLS)
 	@mkdir -p target
 	CARGO_TARGET_WASM32_UNKNOWN_UNKNOWN_RUNNER=wasm-bindgen-test-runner \
-		cargo test --locked --package tollgate-core --target wasm32-unknown-unknown | tee target/test-wasm.log
+		cargo test --locked --profile dev --package tollgate-core --target wasm32-unknown-unknown | tee target/test-wasm.log
 	@grep -q '^test result: ok\. [1-9]' target/test-wasm.log
 
 test-clients: build
