@@ -42,6 +42,18 @@ fn a_wrong_password_fails_closed_until_it_is_right() {
 }
 
 #[test]
+fn a_line_end_in_the_password_s_variable_is_named() {
+    let redis = Redis::start();
+    redis.run("CONFIG SET requirepass right");
+    let flags = format!("{} --redis-password-env TEST_PASSWORD_LINE", redis.flag());
+    let envoy = Envoy::start(render(&limits(json!([{"limit": 5}])), 1, &flags));
+    envoy
+        .send(&get("/").key("k"))
+        .refusal(503, "rate_limit_unavailable");
+    envoy.expect_log("TEST_PASSWORD_LINE: it ends with a line end");
+}
+
+#[test]
 fn the_shipped_acl_is_enough_over_tls_on_one_primary_and_on_a_cluster() {
     let (certificates, upstream) = (Certificates::new(), Upstream::start());
     let single = vec![Redis::with(&[], Some(&certificates))];

@@ -14,6 +14,11 @@ use super::{
 
 /// It compiles the module first, for which a busy machine has taken over a minute.
 const LONGEST_START: Duration = Duration::from_secs(180);
+/// Every Envoy has these variables.
+const PASSWORDS: [(&str, &str); 2] = [
+    ("TEST_REDIS_PASSWORD", "PROXY_PASSWORD"),
+    ("TEST_PASSWORD_LINE", "right\n"),
+];
 
 pub struct Envoy {
     pub port: u16,
@@ -152,9 +157,7 @@ impl Envoy {
         Self {
             port,
             admin,
-            process: Process::spawn(
-                reaped(&mut command).env("TEST_REDIS_PASSWORD", "PROXY_PASSWORD"),
-            ),
+            process: Process::spawn(reaped(&mut command).envs(PASSWORDS)),
             source: Source::Own(file),
             has_vanished: false,
         }
