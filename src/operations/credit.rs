@@ -3,19 +3,18 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, bail, ensure};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use anyhow::{Result, bail, ensure};
+use serde::Serialize;
 use tollgate_core::charge::{Action, Charge, effective_rate};
 use tollgate_core::keyspace;
 use tollgate_core::limit::{MAX_AMOUNT, Millis};
-use tollgate_core::policy::{Limit, MAX_LABEL_BYTES, Policy, Unit, suggest};
-
+use tollgate_core::policy::{Limit, MAX_LABEL_BYTES, Policy, suggest};
 use tollgate_core::store::redis::script::{CHECKPOINT, EXPIRING};
 
 use crate::fault::{conflict, invalid, no_such_tenant};
 use crate::figures::read_counters;
 use crate::known_tenant::KnownTenant;
+use crate::payments::{Entry, parse_entry, read_entries};
 use crate::redis_link::{Link, command};
 use crate::sorter::Sorter;
 use crate::time::utc;
@@ -80,25 +79,6 @@ pub struct Allowance {
 pub struct Expiring {
     pub amount: Decimal,
     pub expires: String,
-}
-
-/// A payment, or with an amount below zero a refund.
-#[derive(Serialize, Deserialize, utoipa::ToSchema)]
-pub struct Entry {
-    pub id: String,
-    pub amount: Decimal,
-    pub time: String,
-    /// When what is left of it expires, if it does.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub expires: Option<String>,
-}
-
-/// An entry as Redis holds it.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Booked {
-    pub amount: i64,
-    pub time: Millis,
-    expires: Option<Millis>,
 }
 
 /// What became of a payment or a refund.
@@ -293,38 +273,6 @@ impl<'a> Credit<'a> {
     }
 }
 
-impl Booked {
-    pub fn entry(self, id: String, unit: Unit) -> Entry {
-        Entry {
-            id,
-            amount: Decimal::signed(unit, self.amount),
-            time: utc(self.time),
-            expires: self.expires.map(utc),
-        }
-    }
-}
-
-/// What `row` makes of each id and entry of this balance, from the oldest on.
-pub(crate) fn read_entries<T: Serialize + DeserializeOwned>(
-    link: &mut Link,
-    balance: &str,
-    row: impl Fn(String, Booked) -> T,
-) -> Result<Sorter<T>> {
-    let (name, mut rows, mut cursor) = (keyspace::payments(balance), Sorter::default(), 0_u64);
-    loop {
-        let page: Vec<(String, String)>;
-        (cursor, page) = link.ask(command("HSCAN", (&name, cursor, "COUNT", 500)))?;
-        for (id, stored) in page {
-            let booked = parse_entry(&stored)?;
-            let order = [&booked.time.to_be_bytes(), id.as_bytes()];
-            rows.insert(&order, &row(id.clone(), booked))?;
-        }
-        if cursor == 0 {
-            return Ok(rows);
-        }
-    }
-}
-
 /// The time, some fields of a balance, and hashes beside it.
 pub(crate) type StoredBalance = (Millis, Vec<Option<String>>, Vec<BTreeMap<String, String>>);
 
@@ -378,16 +326,4 @@ fn balance_named<'a>(policy: &'a Policy, name: Option<&str>) -> Result<&'a Rc<Li
                 .ok_or_else(unknown)
         }
     }
-}
-
-fn parse_entry(stored: &str) -> Result<Booked> {
-    let mut words = stored.split(' ');
-    let mut parse = || {
-        Some(Booked {
-            amount: words.next()?.parse().ok()?,
-            time: words.next()?.parse().ok()?,
-            expires: words.next().map(str::parse).transpose().ok()?,
-        })
-    };
-    parse().context("Redis holds a payment that cannot be read")
 }

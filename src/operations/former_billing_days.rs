@@ -9,9 +9,9 @@ use tollgate_core::limit::{Calendar, Millis, Period, Zone};
 use tollgate_core::policy::{Attribute, Limit, Policy};
 
 use crate::counter_name::spelt;
-use crate::credit::read_entries;
 use crate::guarded::Guarded;
 use crate::history_index::HistoryIndex;
+use crate::payments::read_entries;
 use crate::redis_link::{Link, command};
 
 /// How many former days are kept.

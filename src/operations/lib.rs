@@ -32,6 +32,7 @@ pub mod orphans;
 pub mod own_caps;
 mod own_keys;
 pub mod page;
+pub mod payments;
 pub mod progress;
 pub mod records;
 pub mod redis_link;

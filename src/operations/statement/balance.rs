@@ -9,7 +9,7 @@ use tollgate_core::policy::Limit;
 use super::Draft;
 use super::checkpoints::{Past, Totals};
 use crate::Decimal;
-use crate::credit::{Entry, read_entries};
+use crate::payments::{Entry, read_entries};
 use crate::redis_link::Link;
 use crate::time::utc;
 

@@ -19,10 +19,11 @@ use tollgate_core::policy::{
 
 use crate::RedisDirectory;
 use crate::counter_name::spelt;
-use crate::credit::{Credit, Entry};
+use crate::credit::Credit;
 use crate::fault::no_such_tenant;
 use crate::history_index::HistoryIndex;
 use crate::known_tenant::KnownTenant;
+use crate::payments::Entry;
 use crate::redis_link::{Link, command};
 pub use keys::{KeyView, SomeKeys};
 pub use meters::{Level, Meter, Meters};
