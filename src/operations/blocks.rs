@@ -228,9 +228,8 @@ pub(crate) fn name_of_support_s(policy: &str) -> String {
 /// The lists, and what Redis holds for each.
 fn read(policy: &Policy, link: &mut Link) -> Result<(Lists, [String; 2])> {
     let [name, _] = keyspace::blocks(&policy.name);
-    // A cluster's client takes no MGET in a pipeline.
     let both = (
-        "return redis.call('MGET', unpack(KEYS))",
+        include_str!("read_together.lua"),
         2,
         &name,
         name_of_support_s(&policy.name),

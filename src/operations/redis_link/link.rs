@@ -165,9 +165,8 @@ impl Link {
 
     /// The store's clock.
     pub fn now(&mut self) -> Result<Millis> {
-        // A cluster's client cannot route TIME, but it can route a script that has a key.
         let (seconds, microseconds): (u64, u64) =
-            self.ask(command("EVAL", ("return redis.call('TIME')", 1, "tg1:{a}")))?;
+            self.ask(command("EVAL", (include_str!("time.lua"), 1, "tg1:{a}")))?;
         Ok(seconds * 1000 + microseconds / 1000)
     }
 
