@@ -48,16 +48,6 @@ fn a_month_is_exported_by_the_hours_of_its_own_time_zone() {
     on_redis(&self::policy())
         .run(period)
         .fails_with("not the start of one");
-
-    policy["limits"][0]["per"] = json!([]);
-    let gate = Gate::start(Store::Redis, &policy);
-    gate.send(&get("/"));
-    eventually("the filter writes such an hour", || {
-        let rows = gate.command(&policy).json("usage --all");
-        rows[0]["hour"]
-            .as_str()
-            .is_some_and(|hour| hour.ends_with(":30:00Z"))
-    });
 }
 
 #[test]

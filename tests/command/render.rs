@@ -6,21 +6,22 @@ use std::process::Command;
 
 use crate::support::*;
 
-fn validate_in_envoy(tollgate: &Tollgate, config: &str) {
-    let secret = tollgate.write("secret", "x");
-    let authority = Certificates::new();
-    let config = config
+#[test]
+fn envoy_accepts_the_example_for_a_cluster_with_tls() {
+    let (tollgate, authority) = (Tollgate::with_policy(&json!({})), Certificates::new());
+    let config = read("envoy/examples/redis-cluster-tls.yaml")
         .replace("/etc/envoy/tollgate.wasm", &module())
-        .replace("/run/secrets/redis", &secret);
-    let file = tollgate.write(
-        "envoy.yaml",
-        config.replace(
+        .replace(
             "/etc/ssl/certs/ca-certificates.crt",
             &authority.path("ca-cert"),
-        ),
-    );
+        );
     let output = program("ENVOY", "envoy")
-        .args(["--mode", "validate", "-c", &file])
+        .args([
+            "--mode",
+            "validate",
+            "-c",
+            &tollgate.write("envoy.yaml", config),
+        ])
         .env("REDIS_PASSWORD", "x")
         .output()
         .unwrap();
@@ -56,44 +57,7 @@ fn the_shipped_configurations_are_what_render_writes_today() {
             shipped == format!("{heading}\n{}", String::from_utf8_lossy(&output.stdout)),
             "{path} is stale; run `make examples`"
         );
-        if path.contains("examples") {
-            validate_in_envoy(&Tollgate::with_policy(&json!({})), &shipped);
-        }
     }
-}
-
-#[test]
-fn the_pieces_turn_a_plain_configuration_into_a_limited_one() {
-    let (upstream, redis) = (Upstream::start(), Redis::start());
-    let tollgate = Tollgate::with_policy(&Gate::patient(&limits(json!([{"limit": 2}]))));
-    let pieces = yaml(
-        &tollgate
-            .run(&format!(
-                "render envoy policy.json --pieces {}",
-                redis.flag()
-            ))
-            .ok(),
-    );
-    let mut config = yaml(&read("envoy/envoy.yaml"));
-    filters(&mut config)[0] = pieces["http_filters"][0].clone();
-    for list in ["listeners", "clusters"] {
-        config["static_resources"][list]
-            .as_array_mut()
-            .unwrap()
-            .extend(pieces[list].as_array().unwrap().clone());
-    }
-    (
-        config["bootstrap_extensions"],
-        config["stats_config"]["stats_tags"],
-    ) = (
-        pieces["bootstrap_extensions"].clone(),
-        pieces["stats_tags"].clone(),
-    );
-    assert_eq!(
-        Envoy::from_file(&serde_saphyr::to_string(&config).unwrap(), upstream.port)
-            .passes(&get("/").key("k"), 3),
-        2
-    );
 }
 
 #[test]

@@ -65,25 +65,6 @@ fn a_text_log_is_replayed_on_its_own_clock_however_it_was_saved() {
 }
 
 #[test]
-fn envoy_s_own_default_log_is_read() {
-    let gate = Gate::edited(Store::Local, &limits(json!([{"limit": 99}])), |config| {
-        manager(config)["access_log"][0]["typed_config"]
-            .as_object_mut()
-            .unwrap()
-            .remove("log_format");
-    });
-    gate.repeat(&get("/a"), 3);
-    eventually("they are logged", || {
-        gate.log().matches("GET /a").count() == 3
-    });
-    let tollgate = Tollgate::with_policy(&limits(
-        json!([{"per": ["address"], "limit": 1, "match": [{"hosts": ["api.test"]}]}]),
-    ));
-    tollgate.write("log", gate.log());
-    assert_eq!(tollgate.json("replay policy.json log")["refused"], 2);
-}
-
-#[test]
 fn a_json_log_supplies_attributes_and_its_keys_are_not_shown() {
     let mut policy = limits(json!([
         {"limit": 2, "plans": {"pro": 4}},

@@ -279,3 +279,54 @@ fn the_starter_configuration_works_as_it_is() {
     assert_eq!(envoy.passes(&get("/").key("k"), 105), 100);
     envoy.expect_log("verdict=rate_limited limit=key");
 }
+
+#[test]
+fn usage_shows_a_drain_of_the_guest_list_and_charges_nothing() {
+    let policy = shipped_policy("booking-api");
+    let mut gate = Gate::start(Store::Redis, &policy);
+    let tollgate = Tollgate::with_policy(&policy).on(gate.redis().url());
+    with_seconds_to_spare(4);
+    gate.passes(&get("/api/v1/guests").key("demo_acme_2"), 130);
+    gate.send(&get("/api/v1/guests").key("unknown"));
+    gate.redis().run(&format!(
+        "HSET tg1:booking:{{acme}}:guests.bulk:website/h {} 30",
+        now() / 3_600_000 - 50
+    ));
+
+    let charged = gate.redis().charged();
+    let report = tollgate.run("usage --tenant acme").ok();
+    assert!(
+        report.contains("guests.bulk of website, by the hour: 150 in all"),
+        "{report}"
+    );
+    assert!(
+        report.contains(&format!(" {} 30\n", "█".repeat(10)))
+            && report.contains(&format!(" {} 120\n", "█".repeat(40)))
+    );
+    let bulk = &tollgate.json("usage --tenant acme --key website --limit guests.bulk")["limits"][0];
+    assert_eq!(
+        (&bulk["used"], &bulk["remaining"], &bulk["reset"]),
+        (
+            &json!(120),
+            &json!(0),
+            &json!((now() / 3_600_000 + 1) * 3600)
+        )
+    );
+    assert_eq!(gate.redis().charged(), charged);
+
+    assert_eq!(
+        tollgate.json("reset --attr address=127.0.0.1")["cleared"],
+        json!([{"name": "auth.failures", "key": null}])
+    );
+    assert_eq!(
+        tollgate.json("reset --tenant acme")["cleared"]
+            .as_array()
+            .unwrap()
+            .len(),
+        3
+    );
+    assert_eq!(
+        gate.redis().counters(),
+        ["tg1:booking:{acme}:guests.bulk:website/h"]
+    );
+}

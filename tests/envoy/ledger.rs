@@ -355,3 +355,17 @@ fn on_a_cluster_the_export_is_what_ran_through_a_restart_a_full_memory_and_a_fai
         });
     });
 }
+
+#[test]
+fn history_is_kept_by_the_hours_of_its_time_zone() {
+    let policy =
+        limits(json!([{"per": [], "limit": 9, "history": "90d", "time_zone": "Asia/Kolkata"}]));
+    let gate = Gate::start(Store::Redis, &policy);
+    gate.send(&get("/"));
+    eventually("an hour begins at half past in UTC", || {
+        let rows = gate.command(&policy).json("usage --all");
+        rows[0]["hour"]
+            .as_str()
+            .is_some_and(|hour| hour.ends_with(":30:00Z"))
+    });
+}

@@ -131,3 +131,22 @@ fn plans_caps_and_grants_in_redis_give_the_live_refusals_and_are_missed_aloud() 
             .contains(said)
     );
 }
+
+#[test]
+fn envoy_s_own_default_log_is_read() {
+    let gate = Gate::edited(Store::Local, &limits(json!([{"limit": 99}])), |config| {
+        manager(config)["access_log"][0]["typed_config"]
+            .as_object_mut()
+            .unwrap()
+            .remove("log_format");
+    });
+    gate.repeat(&get("/a"), 3);
+    eventually("they are logged", || {
+        gate.log().matches("GET /a").count() == 3
+    });
+    let tollgate = Tollgate::with_policy(&limits(
+        json!([{"per": ["address"], "limit": 1, "match": [{"hosts": ["api.test"]}]}]),
+    ));
+    tollgate.write("log", gate.log());
+    assert_eq!(tollgate.json("replay policy.json log")["refused"], 2);
+}

@@ -17,6 +17,7 @@ mod load;
 mod model;
 mod pool;
 mod process;
+pub mod reading;
 mod reaper;
 mod redis;
 mod relay;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::reading::words;
 use super::*;
+use crate::support::reading::words;
 
 /// The pages that links lead to, without their queries.
 fn kinds(browser: &Browser, start: &str) -> BTreeSet<String> {

@@ -1,7 +1,7 @@
 //! The forms that change a tenant.
 
-use super::reading::{attribute, last_form, tags, words};
 use super::*;
+use crate::support::reading::{attribute, last_form, tags, words};
 
 fn secret_on(response: &Response) -> String {
     let text = words(&response.text());

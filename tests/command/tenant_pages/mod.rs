@@ -1,14 +1,12 @@
 //! A tenant's pages in the console and the portal, over HTTP.
 
-mod calls;
 mod everywhere;
 mod forms;
-mod reading;
 mod standing;
 mod usage;
 
+use crate::support::reading::{Reader, assert_says};
 use crate::support::*;
-use reading::Reader;
 
 const HOUR: u64 = 3_600_000;
 const NONE: Value = Value::Null;
@@ -98,12 +96,4 @@ fn policy() -> Value {
 
 fn encoded(name: &str) -> String {
     percent_encoding::utf8_percent_encode(name, percent_encoding::NON_ALPHANUMERIC).to_string()
-}
-
-/// Fails unless the text has each of these.
-#[track_caller]
-fn assert_says(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "`{part}` is not in: {text}");
-    }
 }

@@ -1,7 +1,7 @@
 //! Calls and refusals that went through Envoy, as the pages tell them.
 
-use super::reading::words;
-use super::*;
+use crate::support::reading::{Reader, assert_says, words};
+use crate::support::*;
 
 #[test]
 fn a_call_and_a_refusal_are_found_by_their_ids_and_a_hidden_limit_is_not_named() {

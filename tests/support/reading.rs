@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::support::*;
+use super::*;
 
 /// What a browser can do with a page.
 pub trait Reader {
@@ -139,4 +139,12 @@ fn unescaped(text: &str) -> String {
     (entities.iter()).fold(text.into(), |text, (entity, plain)| {
         text.replace(entity, plain)
     })
+}
+
+/// Fails unless the text has each of these.
+#[track_caller]
+pub fn assert_says(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "`{part}` is not in: {text}");
+    }
 }
