@@ -6,7 +6,8 @@ PORT ?= 10000
 THREADS ?= 8
 FUZZ_SECONDS ?= 15
 FUZZ_SEED ?= 1
-# With `dev`, the package takes the unoptimised command, which saves minutes.
+# With `dev`, the package takes the unoptimised command, which saves minutes. With `test`, it takes the one that the tests
+# have built, and so do `run` and `demo`.
 COMMAND_PROFILE ?= release
 
 # Tools that are already on PATH come first.
@@ -15,7 +16,7 @@ export PATH := $(PATH):/usr/sbin:$(CURDIR)/.tools/bin
 export CARGO_TARGET_DIR := $(CURDIR)/target
 NEED := python3 scripts/tools.py
 TEST := cargo test --locked --workspace --no-fail-fast
-PYTEST := .tools/venv/bin/python -B -m pytest --disable-plugin-autoload -p no:cacheprovider
+PYTEST := .tools/venv/bin/python -m pytest --disable-plugin-autoload -p no:cacheprovider
 # What ships names no one's home folder in its panic messages.
 ANONYMOUS := --remap-path-prefix=$(or $(CARGO_HOME),$(HOME)/.cargo)=cargo
 RELEASE := RUSTFLAGS="$(ANONYMOUS)" cargo
@@ -41,7 +42,7 @@ MESH_TOOLS := envoy redis-server python-packages etcd kube-apiserver kube-contro
 MESH_TOOLS += docker-registry skopeo bwrap ip iptables openssl
 LINTERS := luacheck shellcheck go node npm node-packages python-packages actionlint
 
-.PHONY: build command debug-command run demo tools test test-floods test-envoy test-command test-unit test-races test-wasm test-clients test-deploy test-install test-mesh test-versions fuzz
+.PHONY: build command debug-command run demo tools test-binaries test test-floods test-envoy test-command test-unit test-races test-wasm test-clients test-deploy test-install test-mesh test-versions fuzz
 .PHONY: test-browser screenshot test-upgrade fuzzer lint lint-rust lint-fuzzer lint-others bench instructions profile test-instructions dist examples
 
 build:
@@ -59,11 +60,19 @@ demo:
 	@exec python3 scripts/demo.py "$(PORT)"
 
 debug-command:
+ifeq ($(COMMAND_PROFILE),test)
+	$(TEST) --test deploy --no-run
+else
 	cargo build --locked
+endif
 
 # Installs ahead what the tests and the linters would. It keeps out of target/, which a build may have locked.
 tools:
 	@env -u CARGO_TARGET_DIR $(NEED) c++ $(LINTERS) $(TEST_TOOLS) $(WASM_TOOLS) $(CLIENT_TOOLS) $(BROWSER_TOOLS) $(DEPLOY_TOOLS) envoy-newest valgrind
+
+# Builds ahead what the targets below would, so that they can then run side by side.
+test-binaries:
+	$(TEST) --lib --test product --test clients --test deploy --bench bench --no-run
 
 # ONLY=word runs the tests with that word in their names.
 # The tests in Envoy mostly wait, so the others run beside them. The unit tests have no deadline, and take what is left.
@@ -172,14 +181,15 @@ fuzzer:
 	@$(NEED) c++
 	RUSTFLAGS="$(COVERAGE)" cargo build $(FUZZ_BUILD)
 
-fuzz: fuzzer
-	@set -e; for target in resp framing request slow body upload policy; do \
-		mkdir -p target/fuzz/$$target; log=target/fuzz/$$target.log; \
-		FUZZ_TARGET=$$target target/fuzzer/$(HOST)/release/examples/fuzz target/fuzz/$$target tests/fuzz/seeds/$$target \
-			-max_total_time=$(FUZZ_SECONDS) -seed=$(FUZZ_SEED) -timeout=10 -artifact_prefix=target/fuzz/ 2> $$log \
-			|| { tail -n 30 $$log; exit 1; }; \
-		echo "$$target: $$(tail -n 1 $$log)"; \
-	done
+# With -j2, `slow` still has the machine to itself.
+fuzz: $(addprefix fuzz-,resp framing request body upload policy slow)
+
+fuzz-%: fuzzer
+	@mkdir -p target/fuzz/$*
+	@FUZZ_TARGET=$* target/fuzzer/$(HOST)/release/examples/fuzz target/fuzz/$* tests/fuzz/seeds/$* \
+		-max_total_time=$(FUZZ_SECONDS) -seed=$(FUZZ_SEED) -timeout=10 -artifact_prefix=target/fuzz/ 2> target/fuzz/$*.log \
+		|| { tail -n 30 target/fuzz/$*.log; exit 1; }
+	@echo "$*: $$(tail -n 1 target/fuzz/$*.log)"
 
 lint: lint-rust lint-fuzzer lint-others
 
@@ -234,17 +244,17 @@ command:
 	$(RELEASE) build --locked --release --bin tollgate --config profile.release.lto=false --config profile.release.codegen-units=16
 
 dist: build
-ifeq ($(COMMAND_PROFILE),dev)
-	cargo build --locked
-	python3 scripts/dist.py target/debug/tollgate
-else
+ifeq ($(COMMAND_PROFILE),release)
 	$(MAKE) command
 	python3 scripts/dist.py target/release/tollgate
+else
+	$(MAKE) debug-command
+	python3 scripts/dist.py target/debug/tollgate
 endif
 
 screenshot: build debug-command
 	@$(NEED) envoy redis-server chromium python-packages
-	.tools/venv/bin/python -B scripts/screenshot.py
+	.tools/venv/bin/python scripts/screenshot.py
 
 # A rendered file's first line is the command that writes it.
 examples:

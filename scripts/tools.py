@@ -129,7 +129,8 @@ def python_packages() -> None:
 
     def install() -> None:
         run(sys.executable, "-m", "venv", venv)
-        run(venv / "bin" / "pip", "install", "--quiet", "--requirement", pins)
+        # Most of the SDKs' thousands of files are never imported.
+        run(venv / "bin" / "pip", "install", "--quiet", "--no-compile", "--requirement", pins)
 
     when_changed(pins, venv, install)
 
