@@ -46,7 +46,11 @@ fn a_line_end_in_the_password_s_variable_is_named() {
     let redis = Redis::start();
     redis.run("CONFIG SET requirepass right");
     let flags = format!("{} --redis-password-env TEST_PASSWORD_LINE", redis.flag());
-    let envoy = Envoy::start(render(&limits(json!([{"limit": 5}])), 1, &flags));
+    // Envoy 1.36 tells VMs apart by their ids and not by their variables, so it would take the pool's, which has none.
+    let config = render(&limits(json!([{"limit": 5}])), 1, &flags)
+        .to_string()
+        .replace(r#""vm_id":"tollgate-bridge""#, r#""vm_id":"with-password""#);
+    let envoy = Envoy::start(serde_json::from_str(&config).unwrap());
     envoy
         .send(&get("/").key("k"))
         .refusal(503, "rate_limit_unavailable");
