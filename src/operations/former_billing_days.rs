@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use tollgate_core::classify::{Identity, Value};
+use tollgate_core::classify::Identity;
 use tollgate_core::keyspace;
 use tollgate_core::limit::{Calendar, Millis, Period, Zone};
 use tollgate_core::policy::{Attribute, Limit, Policy};
@@ -128,8 +128,7 @@ fn has_stated_anything(
 
 /// The policy's balances, each with the name of this tenant's.
 fn balances<'a>(policy: &'a Policy, tenant: &str) -> Vec<(&'a Limit, String)> {
-    let mut caller = Identity::new(policy);
-    caller.set(Attribute::TENANT, Value::Single(tenant.as_bytes().into()));
+    let caller = Identity::of_tenant(policy, tenant);
     let limits = policy.limits.iter().filter(|limit| limit.is_balance());
     limits
         .filter_map(|limit| Some((&**limit, keyspace::counter(policy, limit, &caller).ok()?)))

@@ -4,12 +4,11 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use anyhow::Result;
-use tollgate_core::classify::{Identity, Value};
-use tollgate_core::keyspace;
-use tollgate_core::policy::{Attribute, Directory, Policy, TenantRecord};
+use tollgate_core::classify::Identity;
+use tollgate_core::policy::{Directory, Policy, TenantRecord};
 
 use crate::RedisDirectory;
-use crate::redis_link::{Link, command};
+use crate::redis_link::Link;
 use crate::tenants::check_tenant_name;
 
 /// A tenant that someone has named.
@@ -50,8 +49,7 @@ impl KnownTenant {
 
     /// A caller of this tenant. A record that cannot be read counts as none.
     pub fn identity(&self, policy: &Policy) -> Identity {
-        let mut caller = Identity::new(policy);
-        caller.set(Attribute::TENANT, Value::Single(self.name.clone().into()));
+        let mut caller = Identity::of_tenant(policy, &self.name);
         caller.set_tenant_record(self.record.as_ref().ok().cloned().flatten());
         caller
     }
@@ -59,14 +57,12 @@ impl KnownTenant {
 
 /// [`KnownTenant::exists`] for many tenants at once, spelt as the directory has them.
 pub fn which_exist(policy: &Policy, link: &mut Link, tenants: &[&str]) -> Result<Vec<bool>> {
+    if tenants.is_empty() {
+        return Ok(Vec::new());
+    }
     match &policy.directory {
         Some(Directory::Redis(_)) if policy.attributes.checks_keys() => {
-            let listed = keyspace::tenant_index(&policy.name);
-            link.run(
-                tenants
-                    .iter()
-                    .map(|tenant| command("SISMEMBER", (&listed, tenant))),
-            )
+            RedisDirectory::new(policy, link)?.has_tenants(tenants)
         }
         Some(Directory::Static(directory)) => {
             let of_keys = directory.keys.values().map(|key| &key.tenant);

@@ -104,8 +104,7 @@ impl<'a> Capacities<'a> {
     /// False if the record of a tenant that was just judged keeps all its requests from this limit.
     pub fn may_apply(&self, limit: &Limit, tenant: &str) -> bool {
         let records = self.tenants.get(tenant).and_then(Option::as_ref);
-        let mut caller = Identity::new(self.policy);
-        caller.set(Attribute::TENANT, Value::Single(tenant.into()));
+        let mut caller = Identity::of_tenant(self.policy, tenant);
         caller.set_tenant_record(records.and_then(|records| records.tenant.clone()));
         may_apply(self.policy, limit, &caller)
     }

@@ -94,6 +94,13 @@ impl Identity {
         }
     }
 
+    /// A caller of whom only the tenant's name is known.
+    pub fn of_tenant(policy: &Policy, tenant: &str) -> Self {
+        let mut caller = Self::new(policy);
+        caller.set(Attribute::TENANT, Value::Single(tenant.into()));
+        caller
+    }
+
     /// An attribute's value, or the first of several. For `key` that is its record's id.
     pub fn text(&self, attribute: Attribute) -> Option<&[u8]> {
         let recorded_plan = || Some(self.tenant_record()?.plan.as_ref()?.as_bytes());

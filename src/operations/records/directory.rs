@@ -92,12 +92,17 @@ impl<'a> RedisDirectory<'a> {
 
     /// Whether the tenant has a record or a key.
     pub fn has_tenant(&mut self, tenant: &str) -> Result<bool> {
-        let names = [keyspace::tenant_record, keyspace::key_index]
-            .map(|name| name(&self.policy.name, tenant));
-        Ok(self
-            .link
-            .run(names.map(|name| command("EXISTS", name)))?
-            .contains(&true))
+        Ok(self.has_tenants(&[tenant])? == [true])
+    }
+
+    /// The same for each of these.
+    pub fn has_tenants(&mut self, tenants: &[&str]) -> Result<Vec<bool>> {
+        let policy = &self.policy.name;
+        let names = tenants.iter().flat_map(|tenant| {
+            [keyspace::tenant_record, keyspace::key_index].map(|name| name(policy, tenant))
+        });
+        let exist: Vec<bool> = self.link.run(names.map(|name| command("EXISTS", name)))?;
+        Ok(exist.chunks(2).map(|pair| pair.contains(&true)).collect())
     }
 
     /// The account as it stands now.

@@ -9,7 +9,7 @@ mod over_time;
 use std::rc::Rc;
 
 use anyhow::{Result, anyhow, ensure};
-use tollgate_core::classify::{Identity, Value};
+use tollgate_core::classify::Identity;
 use tollgate_core::keyspace;
 use tollgate_core::limit::Millis;
 use tollgate_core::policy::{
@@ -185,9 +185,9 @@ impl<'a> TenantView<'a> {
 
     /// A caller of whom only the records are known: the tenant's, and perhaps a key's.
     fn caller(&self, key: Option<&KeyRecord>) -> Identity {
-        let (mut caller, tenant) = (Identity::new(self.policy), Some(self.in_force.clone()));
+        let mut caller = Identity::of_tenant(self.policy, &self.name);
+        let tenant = Some(self.in_force.clone());
         caller.unknown = AttributeSet::ALL;
-        caller.set(Attribute::TENANT, Value::Single(self.name.clone().into()));
         match key {
             Some(key) => {
                 let key = Rc::new(KeyRecord {
