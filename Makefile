@@ -186,7 +186,7 @@ fuzz: $(addprefix fuzz-,resp framing request body upload policy slow)
 
 fuzz-%: fuzzer
 	@mkdir -p target/fuzz/$*
-	@FUZZ_TARGET=$* target/fuzzer/$(HOST)/release/examples/fuzz target/fuzz/$* tests/fuzz/seeds/$* \
+	@RUST_BACKTRACE=0 FUZZ_TARGET=$* target/fuzzer/$(HOST)/release/examples/fuzz target/fuzz/$* tests/fuzz/seeds/$* \
 		-max_total_time=$(FUZZ_SECONDS) -seed=$(FUZZ_SEED) -timeout=10 -artifact_prefix=target/fuzz/ 2> target/fuzz/$*.log \
 		|| { tail -n 30 target/fuzz/$*.log; exit 1; }
 	@echo "$*: $$(tail -n 1 target/fuzz/$*.log)"

@@ -7,7 +7,8 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use tollgate_core::body::Packing;
+use serde_json::{Map, Value};
+use tollgate_core::body::{Folded, Packing};
 use tollgate_core::bridge::framing::Framing;
 use tollgate_core::bridge::resp::{self, Reply, Unreadable};
 use tollgate_core::charge::{Bill, BodyMeter, Charge};
@@ -254,7 +255,7 @@ fn upload(input: &[u8]) {
     let mut request = call_under(&policy);
     let splices = request.read_body(&policy, Ok(input), &None);
     let bill = Bill::new(&policy, &request.matcher(&policy), 0);
-    let Ok(serde_json::Value::Object(mut sent)) = serde_json::from_slice(input) else {
+    let Ok(Value::Object(sent)) = serde_json::from_slice(input) else {
         return;
     };
     if let Some(model) = sent
@@ -269,7 +270,7 @@ fn upload(input: &[u8]) {
     }
     if let Some(call) = &request.identity.call {
         let lowered = call.lowered_to(7).apply(&splices.apply(input));
-        let lowered: serde_json::Value = serde_json::from_slice(&lowered).unwrap();
+        let lowered: Value = serde_json::from_slice(&lowered).unwrap();
         let is_lowerable = call
             .maximum_within(Measure::InputTokens, u64::MAX, u32::MAX.into())
             .is_some();
@@ -281,15 +282,23 @@ fn upload(input: &[u8]) {
     }
     if !splices.is_empty() && bill.refusal.is_none() {
         let edited = splices.apply(input);
-        let mut edited: serde_json::Map<_, _> = serde_json::from_slice(&edited).unwrap();
+        let edited: Map<_, _> = serde_json::from_slice(&edited).unwrap();
         assert_eq!(edited["stream_options"]["include_usage"], true);
-        for body in [&mut sent, &mut edited] {
-            body.retain(|name, _| {
-                !tollgate_core::body::is_same_name(name.as_bytes(), "stream_options")
-            });
-        }
-        assert_eq!(sent, edited);
+        assert_eq!(apart_from_usage(sent), apart_from_usage(edited));
     }
+}
+
+/// All of a request that asking for usage must leave alone. Any spelling of the switch may change.
+fn apart_from_usage(mut body: Map<String, Value>) -> Map<String, Value> {
+    let is_like = |name: &str, letters: &[u8]| Folded::of(name.as_bytes()).letters() == letters;
+    body.retain(|name, value| {
+        !is_like(name, b"streamoptions")
+            || value.as_object_mut().is_some_and(|options| {
+                options.retain(|name, _| !is_like(name, b"includeusage"));
+                !options.is_empty()
+            })
+    });
+    body
 }
 
 /// Whatever the loader accepts must also run.

@@ -278,6 +278,11 @@ fn a_stream_of_completions_asks_for_usage_in_every_reading() {
             r#""stream":true,"Stream_Options":ASKING,"stream_options":ASKING"#,
             true,
         ),
+        (
+            r#""stream":true,"stream-options":{"z":1}"#,
+            r#""stream":true,"stream-options":{"z":1,"include_usage":true},"stream_options":ASKING"#,
+            true,
+        ),
         (r#""stream":false"#, r#""stream":false"#, false),
     ] {
         let body = |fields: &str| {
