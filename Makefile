@@ -4,7 +4,7 @@ STORE ?=
 PORT ?= 10000
 # Most tests wait more than they work.
 THREADS ?= 8
-FUZZ_SECONDS ?= 15
+FUZZ_RUNS ?= 100000
 FUZZ_SEED ?= 1
 # With `dev`, the package takes the unoptimised command, which saves minutes. With `test`, it takes the one that the tests
 # have built, and so do `run` and `demo`.
@@ -184,10 +184,14 @@ fuzzer:
 # With -j2, `slow` still has the machine to itself.
 fuzz: $(addprefix fuzz-,resp framing request body upload policy slow)
 
+# A seed gives the same inputs on each run: they are counted, not timed, and take no hints from comparisons, which see addresses.
+fuzz-%: HINTS = $(if $(filter 0,$(FUZZ_SEED)),1,0)
+# Those of `slow` are far larger.
+fuzz-%: INPUTS = $(if $(filter slow,$*),$$(($(FUZZ_RUNS) / 50)),$(FUZZ_RUNS))
 fuzz-%: fuzzer
 	@mkdir -p target/fuzz/$*
 	@RUST_BACKTRACE=0 FUZZ_TARGET=$* target/fuzzer/$(HOST)/release/examples/fuzz target/fuzz/$* tests/fuzz/seeds/$* \
-		-max_total_time=$(FUZZ_SECONDS) -seed=$(FUZZ_SEED) -timeout=10 -artifact_prefix=target/fuzz/ 2> target/fuzz/$*.log \
+		-runs=$(INPUTS) -reload=0 -use_cmp=$(HINTS) -seed=$(FUZZ_SEED) -timeout=10 -artifact_prefix=target/fuzz/ 2> target/fuzz/$*.log \
 		|| { tail -n 30 target/fuzz/$*.log; exit 1; }
 	@echo "$*: $$(tail -n 1 target/fuzz/$*.log)"
 

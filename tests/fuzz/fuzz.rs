@@ -46,6 +46,14 @@ thread_local! {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| TARGET(input));
 
+/// Takes the place of the C library's. With random keys in the hash tables, a seed would give other inputs on each run.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn getrandom(buffer: *mut u8, length: usize, _flags: u32) -> isize {
+    // SAFETY: the caller gives a buffer of that length.
+    unsafe { buffer.write_bytes(1, length) };
+    length as isize
+}
+
 fn load(bytes: &[u8]) -> Option<Box<Policy>> {
     match Role::from_json(bytes) {
         Ok(Role::Filter(policy)) => Some(policy),
