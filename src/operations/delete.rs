@@ -206,10 +206,11 @@ impl RedisDirectory<'_> {
                 (Some(id), None) => name.values.contains(&id.as_str()),
             })
         };
-        let is_of_ledger = |name: &str| {
-            ["/h", "/c", "/d", "/e"]
-                .iter()
-                .any(|ending| name.ends_with(ending))
+        let is_of_ledger = |name: &str| name.ends_with("/h") || parts_of_balance(name).is_some();
+        // A payment between two deletions would keep its entry and lose its amount, or the reverse.
+        let delete = |name: &String| match parts_of_balance(name) {
+            Some(parts) => command("DEL", &parts),
+            None => command("DEL", name),
         };
         let owner = spelt(Attribute::TENANT, tenant);
         let pattern = format!("{}{}:{{{owner}}}:*", keyspace::PREFIX, policy.name);
@@ -219,7 +220,7 @@ impl RedisDirectory<'_> {
             let histories = Vec::from_iter(names.extract_if(.., |name| name.ends_with("/h")));
             deleted += purge_histories(policy, link, &index, &histories)?;
             deleted += link
-                .run::<u64>(names.iter().map(|name| command("DEL", name)))?
+                .run::<u64>(names.iter().map(delete))?
                 .iter()
                 .sum::<u64>();
             Ok(())
@@ -250,4 +251,11 @@ impl RedisDirectory<'_> {
         })?;
         Ok(deleted)
     }
+}
+
+/// A balance, its checkpoints and its payments, if `name` is one of them.
+fn parts_of_balance(name: &str) -> Option<[String; 3]> {
+    const ENDINGS: [&str; 3] = ["/c", "/d", "/e"];
+    let limit = ENDINGS.iter().find_map(|it| name.strip_suffix(it))?;
+    Some(ENDINGS.map(|ending| [limit, ending].concat()))
 }

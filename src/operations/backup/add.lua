@@ -142,7 +142,8 @@ function add.bytes()
 end
 
 local added = tonumber(call('HGET', witness, 'added'))
-if added and added >= number then return end
+if not added then return redis.error_reply('ERR another run has ended this restore, or Redis has lost data again') end
+if added >= number then return end
 if added ~= number - 1 then return redis.error_reply('ERR an earlier item of this hash slot was not restored') end
 add[ARGV[2]]()
 call('HSET', witness, 'added', ARGV[1])

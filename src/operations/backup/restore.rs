@@ -56,7 +56,8 @@ pub fn restore(policy: &Policy, link: &mut Link, path: &Path) -> Result<Restored
         Ok(())
     })?;
     ensure_no_eviction(link, "nothing was restored")?;
-    let is_under_way = check_last_restore(policy, link, &header, &checksum)?;
+    let note = check_last_restore(policy, link, &header, &checksum)?;
+    let is_under_way = note.ends_with(UNFINISHED);
     let lost = survey.lost(&policy.name, link, &header, &checksum)?;
     ensure!(
         !lost.is_empty() || is_under_way || survey.is_empty(),
@@ -67,18 +68,19 @@ pub fn restore(policy: &Policy, link: &mut Link, path: &Path) -> Result<Restored
         ))
     );
     let (sorted, restored) = sort(&kinds, path, &checksum, &lost)?;
-    write(&kinds, link, sorted, (&header, &checksum), &lost)
+    begin(policy, link, &checksum, &note)
+        .and_then(|()| write(&kinds, link, sorted, (&header, &checksum), &lost))
         .context("the restore is not whole; run it again")?;
     Ok(restored)
 }
 
-/// Fails if another backup has been restored since this one was made. Says whether this one's restore is under way.
+/// Fails if another backup has been restored since this one was made. Gives the note of the last restore, or an empty text.
 fn check_last_restore(
     policy: &Policy,
     link: &mut Link,
     header: &Header,
     checksum: &str,
-) -> Result<bool> {
+) -> Result<String> {
     ensure!(
         !link.ask::<bool>(command("EXISTS", keyspace::restoring(&policy.name)))?,
         conflict(
@@ -86,8 +88,9 @@ fn check_last_restore(
         )
     );
     let note: Option<String> = link.ask(command("GET", note_of_restore(policy)))?;
-    let Some((last, time)) = note.as_deref().and_then(|note| note.split_once(' ')) else {
-        return Ok(false);
+    let note = note.unwrap_or_default();
+    let Some((last, time)) = note.split_once(' ') else {
+        return Ok(note);
     };
     ensure!(
         last == checksum || time != UNFINISHED,
@@ -101,7 +104,7 @@ fn check_last_restore(
             "another backup has been restored into this Redis since this one was made, and their use would count twice"
         )
     );
-    Ok(time == UNFINISHED)
+    Ok(note)
 }
 
 fn note_of_restore(policy: &Policy) -> String {
@@ -170,7 +173,6 @@ fn write(
     lost: &BTreeSet<u16>,
 ) -> Result<()> {
     let (policy, now) = (kinds.policy, link.now()?);
-    begin(policy, link, checksum)?;
     link.run::<()>(
         lost.iter()
             .map(|slot| witness::begin_restore(&policy.name, *slot, checksum)),
@@ -197,21 +199,16 @@ fn write(
     ))
 }
 
-/// Of two restores that begin at once, only one goes on.
-fn begin(policy: &Policy, link: &mut Link, checksum: &str) -> Result<()> {
+/// What was found to be lost holds only while the last restore's note is still the one that was `checked`.
+fn begin(policy: &Policy, link: &mut Link, checksum: &str, checked: &str) -> Result<()> {
     let (name, ours) = (note_of_restore(policy), format!("{checksum} {UNFINISHED}"));
-    let (last, mut script) = (
-        link.ask::<Option<String>>(command("GET", &name))?
-            .unwrap_or_default(),
-        Guarded::default(),
-    );
+    let mut script = Guarded::default();
     script
-        .check("GET", &name, &[], &last)
+        .check("GET", &name, &[], checked)
         .step("SET", &name, &[&ours]);
-    let is_free = last == ours || !last.ends_with(UNFINISHED);
     ensure!(
-        is_free && link.ask(script.command())?,
-        conflict("another restore has just begun")
+        link.ask::<bool>(script.command())?,
+        conflict("another restore has run meanwhile")
     );
     Ok(())
 }

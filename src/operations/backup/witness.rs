@@ -55,13 +55,10 @@ pub fn leave(policy: &str, hash_slot: u16, time: Millis) -> Cmd {
     command("EVAL", (include_str!("witness.lua"), 2, names, time))
 }
 
-/// Readies a slot for a restore, unless one is under way there.
+/// Readies a slot for a restore, unless one is under way there or has been finished.
 pub fn begin_restore(policy: &str, hash_slot: u16, checksum: &str) -> Cmd {
-    let (mut script, name) = (Guarded::default(), name(policy, hash_slot));
-    script.check("HGET", &name, &["restoring"], "");
-    script
-        .step("HSET", &name, &["restoring", checksum, "added", "0"])
-        .command()
+    let name = name(policy, hash_slot);
+    command("EVAL", (include_str!("begin.lua"), 1, name, checksum))
 }
 
 /// From now on the slot vouches for every backup, since it has had one added.

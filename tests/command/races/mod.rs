@@ -1,7 +1,11 @@
 //! Admin operations that run at once.
 
+mod ledger;
 mod pairs;
 pub mod turns;
+
+use tollgate_operations::redis_link::{Link, RedisOptions};
+use tollgate_operations::rights::{Actor, Role, Via};
 
 use crate::support::*;
 use turns::Turns;
@@ -27,6 +31,24 @@ pub fn cluster_of_one() -> Redis {
             .contains("cluster_state:ok")
     });
     redis
+}
+
+fn actor(role: Role) -> Actor {
+    Actor {
+        role,
+        via: Via::Api,
+        user: None,
+        tenant: role.is_of_tenant().then(|| "acme".into()),
+    }
+}
+
+fn connect(url: String) -> Link {
+    let options = RedisOptions {
+        urls: Some(url),
+        ca: None,
+        follow_primary: false,
+    };
+    options.connect().unwrap()
 }
 
 /// Runs the second command between each two steps of the first. `check` gets the secrets that they printed

@@ -11,19 +11,17 @@ use tollgate_operations::changes::Changes;
 use tollgate_operations::editor::Editor;
 use tollgate_operations::fault::Fault;
 use tollgate_operations::import;
-use tollgate_operations::redis_link::{Link, RedisOptions};
-use tollgate_operations::rights::{Actor, Role, Via};
+use tollgate_operations::redis_link::Link;
+use tollgate_operations::rights::Role;
 use tollgate_operations::secrets::Consent;
 use tollgate_operations::tenants::TenantChanges;
 use tollgate_operations::terms::Terms;
 
-use super::turns::Turns;
-use super::{cluster_of_one, policy};
+use super::turns::{Turns, try_orders};
+use super::{actor, cluster_of_one, connect, policy};
 use crate::support::*;
 
 const SEED: u64 = 26;
-/// For each pair, beside those in which one operation runs whole inside the other.
-const RANDOM_ORDERS: usize = 2;
 const KEY: (&str, &str) = ("acme", "app");
 /// The tenant has room for one more.
 const MOST_KEYS: usize = 2;
@@ -219,29 +217,11 @@ fn grant(amount: &str, until: Option<u64>) -> Changes {
     }
 }
 
-fn actor(role: Role) -> Actor {
-    Actor {
-        role,
-        via: Via::Api,
-        user: None,
-        tenant: role.is_of_tenant().then(|| KEY.0.into()),
-    }
-}
-
 fn plan(name: &str) -> TenantChanges {
     TenantChanges {
         plan: Some(name.into()),
         ..TenantChanges::default()
     }
-}
-
-fn connect(url: String) -> Link {
-    let options = RedisOptions {
-        urls: Some(url),
-        ca: None,
-        follow_primary: false,
-    };
-    options.connect().unwrap()
 }
 
 impl Scene {
@@ -370,7 +350,7 @@ fn interleave(redis: &Redis, pairs: Vec<[Operation; 2]>) {
     let [mut one, mut other] = [0, 1].map(|side| connect(turns.url(side)));
     for pair in pairs {
         let allowed = scene.serial_endings(pair);
-        let mut try_order = |order: &[usize], is_first_stopped: bool| {
+        try_orders(&mut random, |order, is_first_stopped| {
             let case = format!("{pair:?} in the order {order:?}");
             scene.reset();
             let second = || {
@@ -399,17 +379,7 @@ fn interleave(redis: &Redis, pairs: Vec<[Operation; 2]>) {
                 "{case} ended as {ending:#?}, and not as one of {allowed:#?}"
             );
             steps
-        };
-        let steps = try_order(&[0; 1000], false);
-        for step in 1..steps[0] {
-            try_order(&vec![0; step], true);
-        }
-        for _ in 0..RANDOM_ORDERS {
-            try_order(
-                &Vec::from_iter((0..3 * (steps[0] + steps[1])).map(|_| random.usize(..2))),
-                false,
-            );
-        }
+        });
     }
 }
 

@@ -9,6 +9,8 @@ use crate::support::*;
 
 /// Each command that names something of the policy is a step.
 const POLICY: &str = "tg1:test:";
+/// For each pair, beside those in which one operation runs whole inside the other.
+const RANDOM_ORDERS: usize = 2;
 
 pub struct Turns {
     shared: Arc<(Mutex<State>, Condvar)>,
@@ -61,6 +63,22 @@ impl Turns {
             [first.join().unwrap(), second]
         });
         (results, self.shared.0.lock().unwrap().steps)
+    }
+}
+
+/// Tries the second client whole after each step of the first, and then some random orders. `try_order` is told
+/// whether the first stands still half way, and gives how many steps each took.
+pub fn try_orders(
+    random: &mut fastrand::Rng,
+    mut try_order: impl FnMut(&[usize], bool) -> [usize; 2],
+) {
+    let steps = try_order(&[0; 1000], false);
+    for step in 1..steps[0] {
+        try_order(&vec![0; step], true);
+    }
+    for _ in 0..RANDOM_ORDERS {
+        let order = (0..3 * (steps[0] + steps[1])).map(|_| random.usize(..2));
+        try_order(&Vec::from_iter(order), false);
     }
 }
 
