@@ -109,6 +109,8 @@ impl Survey {
     ) -> Result<BTreeSet<u16>> {
         let mut lost = BTreeSet::new();
         for server in self.servers.values() {
+            // The samples come first: if they show what another run has just restored, the witnesses will show that run.
+            let seems_lost = server.seems_lost(link, header)?;
             let slots = Vec::from_iter(server.slots.iter().copied());
             let witnesses = witness::read(policy, link, &slots)?;
             let is_under_way = |it: &witness::Witness| it.restoring.as_deref() == Some(checksum);
@@ -117,7 +119,7 @@ impl Survey {
             } else if witnesses.iter().any(|it| it.vouches_for(header.time)) {
                 header.has_witnesses && witnesses.iter().any(|it| it.remembers(header.time))
             } else {
-                server.seems_lost(link, header)?
+                seems_lost
             };
             for (slot, witness) in slots.into_iter().zip(witnesses) {
                 if is_under_way(&witness)

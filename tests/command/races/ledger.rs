@@ -51,7 +51,9 @@ fn book(link: &mut Link, direction: Direction, id: &str, amount: &str) -> Result
 fn add_tenant_that_paid(link: &mut Link, id: &str) {
     let (policy, admin) = (policy(), actor(Role::Admin));
     let mut editor = Editor::new(&policy, link, &admin).unwrap();
-    editor.put_tenant(TENANT, &Default::default()).unwrap();
+    editor
+        .create_key(TENANT, id, None, &Default::default())
+        .unwrap();
     book(link, Direction::Payment(None), id, "100").unwrap();
 }
 
@@ -117,14 +119,20 @@ fn check_books(redis: &Redis, pair: [Operation; 2], confirmed: [bool; 2], case: 
     assert!(used.contains(&found), "{found} is used: {case}");
 }
 
-fn interleave(redis: &Redis, pairs: &[[Operation; 2]]) {
+/// Gives their folder.
+fn make_backups(redis: &Redis) -> tempfile::TempDir {
     let (folder, mut link) = (tempfile::tempdir().unwrap(), connect(redis.url()));
-    let backups = folder.path();
     add_tenant_that_paid(&mut link, "saved");
     for (file, used) in ["older", "newer"].into_iter().zip(USED) {
         redis.run(&format!("HSET {BALANCE} used {used}"));
-        backup::save(&policy(), &mut link, &backups.join(file), false).unwrap();
+        backup::save(&policy(), &mut link, &folder.path().join(file), false).unwrap();
     }
+    folder
+}
+
+fn interleave(redis: &Redis, pairs: &[[Operation; 2]]) {
+    let (folder, mut link) = (make_backups(redis), connect(redis.url()));
+    let backups = folder.path();
     let (turns, mut random) = (Turns::before(redis), fastrand::Rng::with_seed(SEED));
     let [mut one, mut other] = [0, 1].map(|side| connect(turns.url(side)));
     for &pair in pairs {
@@ -159,6 +167,37 @@ fn two_restores_at_once_add_the_use_once() {
         &Redis::start(),
         &[[Restore, Restore], [RestoreOlder, Restore]],
     );
+}
+
+#[test]
+fn a_restore_that_meets_another_half_way_is_confirmed_only_once_it_is_whole() {
+    let redis = Redis::start();
+    let (folder, turns) = (make_backups(&redis), Turns::before(&redis));
+    let [mut one, mut other] = [0, 1].map(|side| connect(turns.url(side)));
+    let backups = folder.path();
+    redis.run("FLUSHALL");
+    assert!(Restore.run(&mut connect(redis.url()), backups));
+    let note: String = redis.ask("GET tg1:test:restored");
+    let unfinished = format!("{} unfinished", note.split(' ').next().unwrap());
+    let mut try_order = |order: &[usize]| {
+        redis.run("FLUSHALL");
+        // Both take up a restore that was stopped as it began.
+        let begin = redis::Cmd::set("tg1:test:restored", &unfinished);
+        begin.exec(&mut redis.connect()).unwrap();
+        let second = || {
+            let is_confirmed = Restore.run(&mut other, backups);
+            let has_key = redis.ask::<bool>("EXISTS tg1:test:keys:acme");
+            assert!(has_key || !is_confirmed, "in the order {order:?}");
+            is_confirmed
+        };
+        turns
+            .run(order, || Restore.run(&mut one, backups), second)
+            .1
+    };
+    let [steps, _] = try_order(&[0; 1000]);
+    for looked in 1..steps / 2 {
+        try_order(&[vec![1; looked], vec![0; steps * 2 / 3]].concat());
+    }
 }
 
 #[test]
