@@ -158,7 +158,21 @@ fn all_pairs() -> Vec<[Operation; 2]> {
 
 #[test]
 fn a_payment_during_a_purge_stays_whole_or_goes_whole() {
-    interleave(&Redis::start(), &[[Purge, Pay]]);
+    let (redis, policy) = (Redis::start(), policy());
+    let (turns, mut link) = (Turns::before(&redis), connect(redis.url()));
+    let [mut one, mut other] = [0, 1].map(|side| connect(turns.url(side)));
+    try_orders(&mut fastrand::Rng::with_seed(SEED), |order, _| {
+        redis.run("FLUSHALL");
+        add_tenant_that_paid(&mut link, "live");
+        // Looked up later, the tenant would be unknown whenever the scan had met its balance first.
+        let mut credit = Credit::of(&policy, &mut other, TENANT, None).unwrap();
+        let pay = || credit.book(Direction::Payment(None), "new", "20").is_ok();
+        let (confirmed, steps) = turns.run(order, || Purge.run(&mut one, Path::new("")), pay);
+        let case = format!("in the order {order:?}");
+        assert_eq!(confirmed, [true; 2], "{case}");
+        check_books(&redis, [Purge, Pay], confirmed, &case);
+        steps
+    });
 }
 
 #[test]
